@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class CommandError(Exception):
@@ -26,6 +27,7 @@ class RefusedError(CommandError):
     """The gate refused the model."""
 
     exit_code = 4
+    result: Any = None  # From shardline.run: the Result of the refused model.
 
 
 class StoppedError(CommandError):

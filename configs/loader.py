@@ -2,7 +2,11 @@
 
 import codecs
 import difflib
+import io
 import os
+import re
+import reprlib
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,11 +17,15 @@ from ruamel.yaml import YAML, YAMLError
 from configs import schema
 from configs.errors import InputError, suggest
 from configs.schema import Config
+from configs.text_keys import text_keys
+from configs.yaml_reader import MAX_CONFIG_VALUES as MAX_CONFIG_VALUES
+from configs.yaml_reader import check_depth, parse_yaml
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "demo"
 MAX_CONFIG_BYTES = 256 * 1024
-MAX_CONFIG_VALUES = 10_000
+# These have no value that means "none", so even `null` is a name.
+NEVER_NULL = ("name", "data.source", "model.name")
 
 Tree = dict[str, Any]
 
@@ -46,7 +54,9 @@ def build_config(tree: Tree, overrides: Iterable[str] = ()) -> Config:
 def read_tree(name: str, folder: Path = Path(), children: tuple[Path, ...] = ()) -> Tree:
     """The values of one config, laid over those of its `base`."""
     path = PRESETS / f"{name}.yaml" if name in preset_names() else folder / os.path.expanduser(name)
-    if not path.is_file():
+    if "://" in name:
+        raise InputError(f"This command cannot read the config {name} where it lies. Copy it to this machine.")
+    if not os.path.isfile(path):
         raise InputError(f"The config {name!r} is neither a preset nor a file. {suggest(name, preset_names())}")
     path = path.resolve()
     if path in children:
@@ -61,17 +71,14 @@ def parse_override(override: str) -> Tree:
     key, equals, text = override.partition("=")
     if not equals or not all(key.strip().split(".")):
         raise InputError(f"--set={override} is not of the form dotted.key=value, as in --set=train.log_every=10.")
-    try:
-        # A path or a name is text, whatever YAML would make of its `#`, `:` or brackets.
-        value = text if key in ("name", "data.source", "model.name") else _parse_yaml(text)
-    except YAMLError:
-        value = text
-    return _nest(key.strip(), value)
+    key = key.strip()
+    check_depth(key.count("."), "A key of --set")
+    return _nest(key, _override_value(key, text))
 
 
 def merge(base: Tree, layer: Tree) -> Tree:
     """Lays `layer` over `base`, key by key. Naming another model drops the options of the old one."""
-    if _model_name(layer) not in (None, _model_name(base)):
+    if _model_name(layer) is not None and _without_place(_model_name(layer)) != _without_place(_model_name(base)):
         replaced = {"model", "optimizers"} & layer.keys()
         base = {key: value for key, value in base.items() if key not in replaced}
     return _overlay(base, layer)
@@ -84,6 +91,16 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
         is_branch = isinstance(value, dict) and value
         leaves.update(flatten(value, f"{prefix}{key}.") if is_branch else {f"{prefix}{key}": value})
     return leaves
+
+
+def as_yaml(config: Config) -> str:
+    """A file that needs no base, and loads as this very config."""
+    tree = {"format_version": config.format_version, **config.model_dump(mode="json", exclude_defaults=True)}
+    tree["model"] = {"name": config.model.name, **tree["model"]}
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.width = sys.maxsize  # A path stays on its line.
+    yaml.dump(tree, text)
+    return text.getvalue()
 
 
 def _overlay(base: Tree, layer: Tree) -> Tree:
@@ -103,9 +120,26 @@ def _model_name(tree: Tree) -> Any:
     return tree["model"].get("name") if isinstance(tree.get("model"), dict) else None
 
 
-def _parse_yaml(text: str) -> Any:
-    # YAML 1.2, where 1e-3 is a number, `no` is a word and a repeated key is an error.
-    return YAML(typ="safe", pure=True).load(text)
+def _without_place(model_name: Any) -> tuple[str, str]:
+    """A model's file and class. It is the same model when its file has moved, or is named as a module."""
+    module, _, class_name = str(model_name).rpartition(":")
+    return Path(module).stem if module.endswith(".py") else module.rpartition(".")[2], class_name
+
+
+def _override_value(key: str, text: str) -> Any:
+    kind = text_keys().get(key)
+    if kind and key not in NEVER_NULL and text in ("", "null"):
+        return None
+    if kind and kind.takes_false and text.lower() == "false":
+        return False
+    is_quoted = key not in NEVER_NULL and re.fullmatch(r"""(['"]).*\1""", text)
+    if kind and not is_quoted and not (kind.takes_several and text.lstrip().startswith(("[", "{"))):
+        # A path, a name or a pattern is text, whatever YAML would make of its `#`, `:` or brackets.
+        return text if kind.takes_one else [word.strip() for word in text.split(",")]
+    try:
+        return parse_yaml(text, f"The value of --set={key}", key)
+    except YAMLError:
+        return text
 
 
 def _read_yaml(path: Path) -> Tree:
@@ -114,46 +148,40 @@ def _read_yaml(path: Path) -> Tree:
     content = path.read_bytes()
     try:
         is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        tree = _parse_yaml(content.decode("utf-16" if is_wide else "utf-8-sig"))
+        tree = parse_yaml(content.decode("utf-16" if is_wide else "utf-8-sig"), str(path))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}, is not UTF-8 text. Save the file as UTF-8.") from None
-    except (YAMLError, ValueError, RecursionError) as error:
+    except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}," if mark else str(path)
         problem = getattr(error, "problem", None) or error
         raise InputError(f"{where} is not valid YAML: {problem}. Fix it; indent with spaces, not tabs.") from None
     if not isinstance(tree, dict):
         raise InputError(f"{path} holds no `key: value` lines. Start it with, for example, `base: pairs`.")
-    _check_size(tree, path)
     result: Tree = {}
     for key, value in tree.items():
+        check_depth(str(key).count("."), f"A key in {path}")
         if value is not None:  # A section whose lines are all commented out.
             result = _overlay(result, _nest(str(key), value))
     return result
 
 
-def _check_size(tree: Tree, path: Path) -> None:
-    """Aliases let a small file stand for a huge or endless tree."""
-    pending: list[Any] = [tree]
-    for _ in range(MAX_CONFIG_VALUES):
-        if not pending:
-            return
-        value = pending.pop()
-        if isinstance(value, dict | list):
-            pending.extend(value.values() if isinstance(value, dict) else value)
-    raise InputError(f"{path} expands to over {MAX_CONFIG_VALUES} values. Remove its nested aliases.")
-
-
 def _anchor_paths(tree: Tree, folder: Path) -> Tree:
-    """Makes a source and a model file absolute, so that a saved run finds them from any folder."""
+    """Makes a source, a model file and a folder of weights absolute, so that a saved run finds them from any folder."""
     source = tree["data"].get("source") if isinstance(tree.get("data"), dict) else None
     if isinstance(source, str) and source and "://" not in source and not source.startswith("builtin:"):
         tree = _overlay(tree, _nest("data.source", os.path.abspath(folder / os.path.expanduser(source))))
+    for section, key in (("model", "backbone"), ("evaluate", "kid_backbone")):
+        backbone = tree[section].get(key) if isinstance(tree.get(section), dict) else None
+        if isinstance(backbone, str) and backbone and "://" not in backbone:
+            place = os.path.abspath(folder / os.path.expanduser(backbone))
+            if os.path.isdir(place) or backbone.startswith((".", "~")):  # Otherwise it is a name on the hub.
+                tree = _overlay(tree, _nest(f"{section}.{key}", place))
     module, _, class_name = str(_model_name(tree)).rpartition(":")
     if module:
         file = folder / (module if module.endswith(".py") else f"{module}.py")
-        if module.endswith(".py") or file.is_file():
+        if module.endswith(".py") or os.path.isfile(file):
             tree = _overlay(tree, _nest("model.name", f"{os.path.abspath(file)}:{class_name}"))
     return tree
 
@@ -198,7 +226,9 @@ def _describe(error: ValidationError) -> str:
     problem = error.errors()[0]
     # Pydantic adds the branches of a union to the location; keys are plain identifiers.
     key = ".".join(part for part in map(str, problem["loc"]) if part.isidentifier())
-    return f"The config key {key} cannot be {problem['input']!r}. {problem['msg']}."
+    brief = reprlib.Repr()
+    brief.maxstring = 200
+    return f"The config key {key} cannot be {brief.repr(problem['input'])}. {problem['msg']}."
 
 
 def _check_consistency(config: Config) -> None:

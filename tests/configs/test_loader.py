@@ -1,5 +1,6 @@
 import codecs
 import json
+import resource
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 
 from configs.errors import InputError
 from configs.identity import differences
-from configs.loader import build_config, flatten, load_config, parse_override, preset_names
+from configs.loader import build_config, flatten, load_config, parse_override, preset_names, read_tree
+from tests.support.commands import run
 
 PLAIN = "base: pairs\nseed: 3\noptimizers:\n  generator:\n    learning_rate: 1e-4\n"
 
@@ -116,3 +118,109 @@ def test_any_override_gives_a_config_or_a_plain_error(key, text):
         assert load_config("demo", [f"{key}={text}"]).format_version == 1
     except InputError as error:
         assert str(error).endswith((".", "?"))
+
+
+def doubling(first, line):
+    return f"a0: &a0 {first}\n" + "".join(f"a{n}: &a{n} {line.replace('*', f'*a{n - 1}')}\n" for n in range(1, 60))
+
+
+COSTLY = {
+    "brackets": ("seed: " + "[" * 50_000 + "]" * 50_000, "levels deep"),
+    "dashes": ("seed:\n" + "- " * 50_000 + "1", "levels deep"),
+    "dots": ("? " + "a." * 50_000 + "a\n: 1", "levels deep"),
+    "aliases in a row": (doubling("[1]", "[*]"), "levels deep"),
+    "aliases": (doubling("[1]", "[*, *]"), "expands to over 10000 values"),
+    "merge keys": (doubling("{x: 1}", "{<<: [*, *]}"), "expands to over 10000 values"),
+    "repeated text": (f"a: &a {'x' * 50_000}\nseed: [{'*a, ' * 9000}]", "characters"),
+}
+
+
+def within_limits():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+    resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_small_file_that_stands_for_a_huge_tree_is_refused_under_a_cap(name):
+    content, phrase = COSTLY[name]
+    Path("mine.yaml").write_text(f"base: pairs\n{content}")
+    run("pipeline.prepare", "--config=mine.yaml", preexec_fn=within_limits).refused("mine.yaml", phrase)
+
+
+@pytest.mark.parametrize(
+    ("override", "phrase"),
+    [
+        ("seed=" + "[" * 50_000, "levels deep"),
+        ("a." * 50_000 + "a=1", "levels deep"),
+        ("seed=" + COSTLY["merge keys"][0], "expands to over"),
+    ],
+    ids=["brackets", "dots", "merge keys"],
+)
+def test_so_is_an_override(override, phrase):
+    run("pipeline.prepare", f"--set={override}", preexec_fn=within_limits).refused("--set", phrase)
+
+
+@pytest.mark.parametrize(
+    "value", ["2026-13-01", "!!bool 7", "{{a: [1]}: 2}", "1" * 5000, "!!omap [a: 1, a: 2]"], ids=len
+)
+def test_a_value_that_yaml_cannot_build_is_explained(value):
+    with pytest.raises(InputError, match=r"mine\.yaml|seed"):
+        load(f"base: pairs\nseed: {value}")
+    with pytest.raises(InputError, match="seed"):
+        load_config("pairs", [f"seed={value}"])
+
+
+def test_merge_keys_work_and_an_alias_may_be_both_a_number_and_text():
+    config = load(
+        "base: pairs\nseed: &seed 007\ndata: {<<: [{group_column: *seed}]}\n"
+        "optimizers: {generator: &shared {learning_rate: 0.5}, discriminator: {<<: *shared, beta_1: 0.25}}"
+    )
+    optimizer = config.optimizers["discriminator"]
+    assert (config.seed, config.data.group_column, optimizer.learning_rate, optimizer.beta_1) == (7, "007", 0.5, 0.25)
+
+
+def test_class_names_stay_as_typed():
+    names = ("007", "NA", "1e3", "1.10", "true", "null", "2026-13-01", "0x1F")
+    typed = ", ".join(names)
+    for config in (
+        load(f"base: images\ndata:\n  classes: [{typed}]"),
+        load(f"base: images\ndata.classes: [{typed}]"),
+        load_config("images", [f"data.classes=[{typed}]"]),
+        load_config("images", [f"data.classes={typed}"]),
+        load_config("images", [f"data={{classes: [{typed}]}}"]),
+    ):
+        assert config.data.classes == names
+    assert load_config("mine.yaml", ["data.classes=null"]).data.classes is None
+
+
+@pytest.mark.parametrize("text", ["007", "[a-z]", r"^(\d{3}): #.*", "{a}", "*", " ", "|", ",", '"'])
+def test_a_text_key_stays_as_typed(text):
+    data = load_config("images", [f"data.{key}={text}" for key in ("label_separator", "split_column")]).data
+    assert (data.label_separator, data.split_column) == (text, text)
+    assert load_config("images", [f"data.label_separator={json.dumps(text)}"]).data.label_separator == text
+
+
+def test_text_keys_still_take_their_other_values():
+    lines = ["split_column: false", "label_column: [01, 2]", "label_table: 1.10", "split_folders: {010: val}"]
+    in_a_file = load("base: images\n" + "".join(f"data.{line}\n" for line in lines)).data
+    assert in_a_file == load_config("images", [f"data.{line.replace(': ', '=', 1)}" for line in lines]).data
+    assert (in_a_file.split_column, in_a_file.label_column) == (False, ("01", "2"))
+    assert (in_a_file.label_table, in_a_file.split_folders) == ("1.10", {"010": "val"})
+
+
+@pytest.mark.parametrize(
+    ("name", "is_kept"),
+    [("moved/net.py:Net", True), ("package.net:Net", True), ("net.py:Other", False), ("other.py:Net", False)],
+)
+def test_a_moved_model_file_keeps_its_options(name, is_kept):
+    load("base: images\nmodel: {name: 'net.py:Net', options: {width: 3}}")
+    assert load_config("mine.yaml", [f"model.name={name}"]).model.options == ({"width": 3} if is_kept else {})
+
+
+def test_a_backbone_is_anchored_only_if_it_is_a_folder(tmp_path):
+    (tmp_path / "project/weights/small").mkdir(parents=True)
+    expected = {"weights/small": f"{tmp_path}/project/weights/small", "../absent": f"{tmp_path}/absent"}
+    for typed in (*expected, "facebook/dinov2-small", "gs://bucket/weights"):
+        (tmp_path / "project/a.yaml").write_text(f"model: {{backbone: {typed}}}")
+        assert read_tree("project/a.yaml")["model"]["backbone"] == expected.get(typed, typed)

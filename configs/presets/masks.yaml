@@ -1,0 +1,31 @@
+# Your own photos with a mask each: a class for every pixel, from a frozen DINOv2-small and a light decoder.
+#   shardline run --config=masks --source=DIR
+# Run time and scores: docs/results.md.
+data:
+  kind: masks
+  size: [336, 448]
+  storage: encoded
+  val_split: careful
+  strict: true
+model:
+  name: masks
+optimizers:
+  filters: {name: muon, learning_rate: 0.03}
+  head: {name: adam, learning_rate: 0.01, beta_2: 0.99}
+schedule:
+  total_steps: 800
+  warmup_share: 0.02
+  decay_share: 0.8
+train:
+  batch_size: 8
+  average_decay: 0.98
+  log_every: 50
+  evaluate_every: 400
+  checkpoint_every: 400
+evaluate:
+  batch_per_replica: 2
+  closing_test: true
+export:
+  checkpoint: auto
+gate:
+  beat_baseline: true

@@ -1,0 +1,29 @@
+# Your own photos, with one label or several each: a frozen DINOv2-small, and a linear head that learns.
+#   shardline run --config=photos --source=DIR
+# Run time and scores: docs/results.md.
+data:
+  kind: classes
+  size: 224
+  storage: encoded
+  fit: crop
+  val_split: careful
+  strict: true
+model:
+  name: photos
+optimizers:
+  main: {name: adam, learning_rate: 0.05, beta_2: 0.99}
+schedule:
+  total_steps: 600
+  decay_share: 1
+  shape: cosine
+train:
+  batch_size: 1024  # Of stored features, so a step takes milliseconds.
+  evaluate_every: 200
+  checkpoint_every: 200
+evaluate:
+  batch_per_replica: 8
+  closing_test: true
+export:
+  checkpoint: auto
+gate:
+  beat_baseline: true

@@ -1,0 +1,1 @@
+"""The config's sections. configs.schema puts them together."""

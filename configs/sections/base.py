@@ -1,0 +1,45 @@
+"""What every section is made of. Each key's type says what the key does to a run's result."""
+
+import enum
+from typing import Annotated, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Effect(enum.Enum):
+    FIXED = "It shapes the weights, so another value is another run."
+    ADJUSTABLE = "It shapes the weights, but a run with steps left may go on under another value."
+    SELECTING = "It leaves every step as it is, and says where to stop or what to ship."
+    FREE = "It changes no result."
+
+
+Value = TypeVar("Value")
+Fixed = Annotated[Value, Effect.FIXED]
+Adjustable = Annotated[Value, Effect.ADJUSTABLE]
+Selecting = Annotated[Value, Effect.SELECTING]
+Free = Annotated[Value, Effect.FREE]
+
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Side = Annotated[int, Field(gt=0, le=4096)]
+Steps = Annotated[int, Field(gt=0, lt=2**31)]
+Kind = Literal["pairs", "classes", "masks", "table"]
+Fill = Literal["reflect", "constant", "nearest"]
+Interpolation = Literal["bilinear", "nearest"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class ModelSettings(Section):
+    """What every model's section has. The class attributes let a bad config fail before TensorFlow loads."""
+
+    name: Fixed[str]
+    kind: ClassVar[Kind | None] = None
+    optimizer_names: ClassVar[tuple[str, ...] | None] = ("main",)
+
+    def size_problem(self, height: int, width: int) -> str | None:
+        """Why the model cannot take images of this size, if it cannot."""
+        return None

@@ -1,0 +1,37 @@
+"""The `data` and `limits` sections."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from configs.sections.base import BelowOne, Fixed, Free, Interpolation, Kind, Section, Seed, Share, Side
+from configs.sections.layout import Layout
+
+
+class Limits(Section):
+    max_megapixels: Free[PositiveFloat] = 120
+    max_unpacked_gigabytes: Free[PositiveFloat] = 100
+    max_rejected_share: Free[Share] = 0.2
+
+
+class Data(Layout):
+    kind: Fixed[Kind] = "pairs"
+    source: Free[str | None] = None
+    size: Fixed[Side | tuple[Side, Side]] = 256
+    channels: Fixed[Literal[1, 3]] = 3
+    target_channels: Fixed[Literal[1, 3] | None] = None
+    input_side: Fixed[Literal["left", "right"]] = "left"
+    interpolation: Fixed[Interpolation] = "bilinear"
+    label_count: Fixed[Annotated[int, Field(gt=1, le=100_000)]] = 10
+    val_fraction: Fixed[BelowOne | None] = None
+    seed: Fixed[Seed] = 0
+    shard_megabytes: Fixed[PositiveFloat] = 32
+    storage: Fixed[Literal["raw", "encoded"]] = "raw"
+    fit: Fixed[Literal["stretch", "crop"]] = "stretch"
+    val_split: Fixed[Literal["hash", "careful"]] = "hash"
+    ignore_label: Fixed[NonNegativeInt | None] = None
+    apply_color_profile: Fixed[bool] = False
+
+    @property
+    def height_width(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size

@@ -1,0 +1,60 @@
+"""The `data` keys that say how to read a source: which files make which examples."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from configs.sections.base import Fixed, Section
+
+LayoutName = Literal[
+    "class_folders", "table", "names", "two_folders", "marked_names", "side_by_side", "tfrecords", "arrays"
+]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Layout(Section):
+    layout: Fixed[LayoutName | None] = None
+    strict: Fixed[bool] = False  # Refuses a doubtful reading that would otherwise get a warning.
+    classes: Fixed[tuple[str, ...] | None] = None
+    text_encoding: Fixed[str | None] = None
+    split_folders: Fixed[dict[str, Literal["train", "val", "test", "unlabelled"]] | None] = None
+    split_lists: Fixed[Text | Literal[False] | None] = None
+    label_pattern: Fixed[Text | None] = None
+    label_table: Fixed[Text | tuple[Text, ...] | None] = None
+    file_column: Fixed[Text | None] = None
+    label_column: Fixed[Text | tuple[Text, ...] | None] = None
+    label_separator: Fixed[Text | None] = None
+    split_column: Fixed[Text | Literal[False] | None] = None
+    group_column: Fixed[str | None] = None
+    input_folder: Fixed[Text | None] = None
+    target_folder: Fixed[Text | None] = None
+    input_affix: Fixed[Text | None] = None
+    target_affix: Fixed[Text | None] = None
+    image_key: Fixed[Text | None] = None
+    label_key: Fixed[Text | None] = None
+
+    @field_validator("classes")
+    @classmethod
+    def _are_distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if classes is not None and (not classes or len(set(classes)) < len(classes)):
+            raise ValueError("list each class once")
+        return classes
+
+    @field_validator("text_encoding")
+    @classmethod
+    def _is_an_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if name is None else name)
+        except LookupError:
+            raise ValueError("name an encoding as Python does, such as cp1252, shift_jis or utf-16") from None
+        return name
+
+    @field_validator("label_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"give a regular expression ({error})") from None
+        return pattern
