@@ -3,17 +3,16 @@
 python -m pipeline.prepare --config=C [--source=S] [--data_dir=DIR] [Beam's own flags]
 """
 
+import gc
 import sys
 from collections.abc import Sequence
 
 from absl import flags
 
 from configs.loader import DEFAULT_PRESET, load_config
-from pipeline import command
-
-
-def default_data_dir(config_name: str) -> str:
-    return f"runs/datasets/{config_name}"
+from pipeline.artifacts.places import default_data_dir
+from pipeline.console import command
+from pipeline.machines.allocator import keep_freed_memory
 
 
 def define_flags() -> flags.FlagValues:
@@ -29,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
     config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
+    gc.set_threshold(50_000)  # Python's 700 spends a fifth of a repeated run looking through the list of files.
     options = None
     if beam_flags:
         from pipeline.preparation import beam_job
@@ -37,6 +37,7 @@ def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
 
     from pipeline.preparation.build import prepare
 
+    keep_freed_memory()
     prepare(config, values.data_dir or default_data_dir(config.name), beam_options=options)
 
 

@@ -1,93 +1,94 @@
-"""Finds pictures that are in train and also in val or test."""
+"""Finds pictures that are in train and also in val or test, and pictures that have two labels."""
 
 import collections
-import hashlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from pipeline import images
 from pipeline.dataset import Schema
+from pipeline.preparation import facts, similarity
 from pipeline.preparation.loading import LoadedChunk, as_pixels
 
 Signatures = dict[str, np.ndarray]
 
-THUMBNAIL_SIDE = 16
-# Saving again as JPEG or at another size moves a thumbnail by a few percent of its own contrast.
-NEAR_SHARE = 0.05
-# Copies differ by under CELL / 2 grey levels in each quarter's mean, so they land in the same or the next cell.
-CELL = 4
-MAX_CANDIDATES = 64
-
 
 def sign(loaded: LoadedChunk, schema: Schema, *, near: bool) -> Signatures:
-    """A digest of each example. Image files may have been saved again, so with `near` each gets thumbnails too."""
-    digests = [
-        hashlib.sha256(content).digest() for content in map(b"".join, zip(*loaded.contents.values(), strict=True))
-    ]
-    signatures = {
-        "ids": np.array(loaded.ids, str),
-        "splits": loaded.splits,
-        "digests": np.frombuffer(b"".join(digests), np.uint64)[::4],
-    }
-    if near and loaded.ids:
-        # Of a pair, the target: it is what a model could learn by heart.
+    """A digest of each example. Image files may have been saved again, so with `near` each gets a thumbnail too."""
+    signatures = {"ids": np.array(loaded.ids, str), "splits": loaded.splits}
+    if loaded.label_lists:
+        signatures["labels"] = np.array([" ".join(map(str, labels)) for labels in loaded.label_lists])
+    elif loaded.labels:
+        signatures["labels"] = np.array(loaded.labels, np.int32)
+    if loaded.facts is not None:
+        signatures["digests"], thumbnails = loaded.facts.table["digest"], loaded.facts.table["thumbnail"]
+    else:
+        rows = map(b"".join, zip(*loaded.contents.values(), strict=True))
+        signatures["digests"] = np.fromiter(map(facts.digest_of, rows), np.uint64, len(loaded.ids))
         name, shape = [*schema.shapes.items()][-1]
-        signatures["thumbnails"] = np.array([_thumbnail(as_pixels(row, shape)) for row in loaded.contents[name]])
-    return signatures
+        thumbnails = np.array([facts.thumbnail(as_pixels(row, shape)) for row in loaded.contents[name] if near])
+    return signatures | ({"thumbnails": thumbnails} if near and loaded.ids else {})
 
 
 def find_leaks(read_signatures: Callable[[], Iterable[Signatures]]) -> list[dict[str, str]]:
-    """Indexes the held-out examples, then streams the training examples past that index."""
-    by_digest: dict[int, list[tuple[str, str]]] = collections.defaultdict(list)
-    by_cell: dict[tuple[int, ...], list[tuple[tuple[str, str], np.ndarray]]] = collections.defaultdict(list)
-    for name, digest, thumbnail in _rows(read_signatures(), lambda chunk: chunk["splits"] != "train"):
-        by_digest[digest].append(name)
-        if thumbnail is not None:
-            by_cell[tuple(_position(thumbnail).astype(int).tolist())].append((name, thumbnail.copy()))
-    found: dict[tuple[str, str], str] = {}
-    digests = np.array(list(by_digest), np.uint64)
-
-    def may_match(chunk: Signatures) -> Any:
-        return (chunk["splits"] == "train") & ("thumbnails" in chunk or np.isin(chunk["digests"], digests))
-
-    for (_, train_id), digest, thumbnail in _rows(read_signatures(), may_match) if by_digest else ():
-        for name in by_digest.pop(digest, ()):
-            found.setdefault(name, train_id)
-        for cell in () if thumbnail is None else _cells_near(thumbnail):
-            for name, other in by_cell.get(cell, [])[:MAX_CANDIDATES]:
-                if name not in found and _is_same_picture(thumbnail, other):
-                    found[name] = train_id
-    return [{"split": split, "id": name, "train_id": train_id} for (split, name), train_id in sorted(found.items())]
+    return find_copies(read_signatures)[0]
 
 
-def _rows(
-    chunks: Iterable[Signatures], choose: Callable[[Signatures], Any]
-) -> Iterator[tuple[tuple[str, str], int, Any]]:
-    for chunk in chunks:
-        rows = np.flatnonzero(choose(chunk))
-        names = zip(chunk["splits"][rows].tolist(), chunk["ids"][rows].tolist(), strict=True)
-        thumbnails = chunk["thumbnails"][rows] if "thumbnails" in chunk else [None] * len(rows)
-        yield from zip(names, chunk["digests"][rows].tolist(), thumbnails, strict=True)
+def find_copies(
+    read_signatures: Callable[[], Iterable[Signatures]], classes: tuple[str, ...] = ()
+) -> tuple[list[dict[str, str]], list[list[dict[str, str]]]]:
+    """The leaks, and each set of copies whose labels differ. Neither depends on how the work was divided."""
+    columns: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+    for chunk in (chunk for chunk in read_signatures() if len(chunk["ids"])):
+        for name in {"digests", "thumbnails", "labels"} & chunk.keys():
+            columns[name].append(chunk[name].copy())
+        columns["is_train"].append(chunk["splits"] == "train")
+    if not columns:
+        return [], []
+    whole = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
+    groups, thumbnails = similarity.group_identical(whole["digests"], whole.pop("thumbnails", None))
+    is_train, nobody = whole["is_train"], int(groups.max()) + 1
+    labels = np.unique(whole["labels"], return_inverse=True)[1] if classes else np.zeros(len(groups), int)
+    least, most, is_trained = np.full(nobody, len(groups)), np.zeros(nobody, int), np.zeros(nobody, bool)
+    np.minimum.at(least, groups, labels)
+    np.maximum.at(most, groups, labels)
+    is_trained[groups[is_train]] = True
+
+    trained_copy, rivals = np.full(nobody, nobody), np.arange(nobody)
+    is_in_conflict = least != most
+    for first, second in similarity.near_pairs(thumbnails):
+        np.minimum.at(trained_copy, first[is_trained[second]], second[is_trained[second]])
+        differ = least[first] != most[second]
+        is_in_conflict[first[differ]] = is_in_conflict[second[differ]] = True
+        similarity.connect(rivals, first[differ], second[differ])
+    trained_copy[is_trained] = np.flatnonzero(is_trained)
+
+    is_leak = ~is_train & (trained_copy[groups] != nobody)
+    is_copied = is_train & np.isin(groups, trained_copy[groups[is_leak]])
+    train_ids: dict[int, str] = {}
+    leaks, conflicts = [], collections.defaultdict(list)
+    for row, split, name, label in _rows(read_signatures(), is_leak | is_copied | is_in_conflict[groups]):
+        group = groups[row]
+        if is_leak[row]:
+            leaks.append((split, name, trained_copy[group]))
+        if is_copied[row]:
+            train_ids[group] = min(name, train_ids.get(group, name))
+        if is_in_conflict[group]:
+            conflicts[rivals[group]].append((name, split, ", ".join(classes[int(n)] for n in str(label).split())))
+    return (
+        [{"split": split, "id": name, "train_id": train_ids[group]} for split, name, group in sorted(leaks)],
+        [
+            [{"id": name, "split": split, "label": label} for name, split, label in copies]
+            for copies in sorted(map(sorted, conflicts.values()))
+        ],
+    )
 
 
-def _thumbnail(pixels: np.ndarray) -> np.ndarray:
-    grey = images.to_pillow(pixels).convert("L")
-    return np.asarray(grey.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR))
-
-
-def _position(thumbnail: np.ndarray) -> np.ndarray:
-    half = THUMBNAIL_SIDE // 2
-    return np.asarray(thumbnail.reshape(2, half, 2, half).mean(axis=(1, 3)).ravel() / CELL)
-
-
-def _cells_near(thumbnail: np.ndarray) -> Iterator[tuple[int, ...]]:
-    return itertools.product(*((round(value) - 1, round(value)) for value in _position(thumbnail).tolist()))
-
-
-def _is_same_picture(first: np.ndarray, second: np.ndarray) -> bool:
-    """Strictly less, so that blank pictures, which have no contrast, are never each other's copies."""
-    return bool(np.sqrt(np.mean((first.astype(np.float32) - second) ** 2)) < NEAR_SHARE * first.std())
+def _rows(chunks: Iterable[Signatures], is_wanted: np.ndarray) -> Iterator[tuple[int, str, str, Any]]:
+    """Names take more room than all else, so they are read again for the few rows that need them."""
+    first = 0
+    for chunk in chunks if is_wanted.any() else ():
+        for row in np.flatnonzero(is_wanted[first : first + len(chunk["ids"])]).tolist():
+            label = chunk["labels"][row] if "labels" in chunk else ""
+            yield first + row, str(chunk["splits"][row]), str(chunk["ids"][row]), label
+        first += len(chunk["ids"])

@@ -2,16 +2,21 @@
 
 import collections
 import dataclasses
+import hashlib
+import json
 import math
 
 import numpy as np
 
-from pipeline import images, storage
-from pipeline.dataset import SPLITS
-from pipeline.preparation.plan import Chunk, Job, read_arrays
+from configs.errors import InputError
+from pipeline.dataset import SPLITS, Schema
+from pipeline.files import storage
+from pipeline.formats import images, masks, records
+from pipeline.preparation import converting, facts
+from pipeline.preparation.converting import ASPECT_TOLERANCE, Converted  # noqa: F401
+from pipeline.preparation.facts import Facts
+from pipeline.preparation.plan import Chunk, Plan, Stored, read_arrays
 from pipeline.sources.items import FileExample, Rejection
-
-ASPECT_TOLERANCE = 0.02
 
 
 @dataclasses.dataclass
@@ -27,25 +32,45 @@ class LoadedChunk:
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     warnings: list[dict[str, str]] = dataclasses.field(default_factory=list)
     sizes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    rows: list[int] = dataclasses.field(default_factory=list)  # Which of the chunk's examples these are.
+    label_lists: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # For several labels.
+    columns: list[tuple[tuple[str, str], ...]] = dataclasses.field(default_factory=list)
+    facts: Facts | None = None  # Plain arrays have none: they cost less to read again.
+    notes: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # What was not used, and in which file.
+    class_pixels: list[np.ndarray] = dataclasses.field(default_factory=list)  # For each mask, by class number.
 
 
-def load_chunk(chunk: Chunk, job: Job) -> LoadedChunk:
-    loaded = LoadedChunk(contents={name: [] for name in job.schema.shapes})
+def load_chunk(chunk: Chunk, job: Plan) -> LoadedChunk:
+    schema = job.schema
+    loaded = LoadedChunk(contents={name: [] for name in schema.shapes})
     if chunk.arrays_path:
         _load_arrays(chunk.arrays_path, job, loaded)
         loaded.positions = _positions(loaded.splits, chunk)
         return loaded
-    kept = []
-    for row, example in enumerate(chunk.examples):
-        if arrays := _load_files(example, job, loaded):
-            kept.append(row)
-            loaded.ids.append(example.id)
-            loaded.labels += [] if example.label is None else [example.label]
-            for name, pixels in arrays.items():
-                loaded.contents[name].append(pixels.tobytes())
-                loaded.is_deep |= pixels.itemsize == 2
+    known, is_numbered, first = [], [], 0
+    for part in chunk.stored:
+        rows = range(first, first + len(part.rows))
+        found = _load_stored(part, schema, loaded)
+        if found:
+            loaded.rows += rows
+        known.append(found or _load_files(chunk, rows, job, loaded))
+        is_numbered += [bool(found and part.mask_numbers)] * len(known[-1].extras)
+        first = rows.stop
+    known.append(_load_files(chunk, range(first, len(chunk.examples)), job, loaded))
+    is_numbered += [False] * len(known[-1].extras)
+
+    examples = [chunk.examples[row] for row in loaded.rows]
     splits = np.array([example.split for example in chunk.examples])
-    loaded.splits, loaded.positions = splits[kept], _positions(splits, chunk)[kept]
+    positions = _positions(splits, chunk) if chunk.positions is None else chunk.positions
+    loaded.splits, loaded.positions = splits[loaded.rows], positions[loaded.rows]
+    loaded.ids = [example.id for example in examples]
+    loaded.labels = [example.label for example in examples if example.label is not None]
+    loaded.label_lists = [example.labels for example in examples] if job.has_several_labels else []
+    loaded.columns = [example.columns for example in examples]
+    loaded.facts = Facts.join(known)
+    _take_in(loaded.facts, examples, loaded)
+    if job.classes_of_masks:
+        _number_masks(loaded.facts, is_numbered, job, loaded)
     return loaded
 
 
@@ -62,49 +87,94 @@ def _positions(splits: np.ndarray, chunk: Chunk) -> np.ndarray:
     return positions
 
 
-def _load_arrays(path: str, job: Job, loaded: LoadedChunk) -> None:
+def _load_arrays(path: str, job: Plan, loaded: LoadedChunk) -> None:
     arrays, names = read_arrays(path), read_arrays(f"{path}.names")
     loaded.ids, loaded.splits = names["ids"].tolist(), names["splits"]
     loaded.labels = arrays["label"].tolist() if "label" in arrays else []
+    if job.is_survey:
+        loaded.rows, schema = list(range(len(loaded.ids))), job.schema
+        pictures = zip(*(arrays[name] for name in schema.shapes), strict=True)
+        loaded.facts = _gather([converting.convert_arrays(row, schema) for row in pictures], loaded)
+        return
     for name, shape in job.schema.shapes.items():
         array = arrays[name]
         if job.schema.holds_images:
-            loaded.sizes[_size(array[0])] += len(array)
+            loaded.sizes[f"{array.shape[2]}x{array.shape[1]}"] += len(array)
             if array.shape[1:] != shape:
-                array = np.stack([images.fit(row, shape, job.config.data.interpolation) for row in array])
+                data = job.config.data
+                array = np.stack([images.fit(row, shape, data.interpolation, data.fit) for row in array])
         loaded.is_deep |= array.itemsize == 2
         # Seen as one opaque value a row, the array becomes a list of bytes in a single call.
         loaded.contents[name] = np.ascontiguousarray(array).reshape(-1).view(f"V{array[0].nbytes}").tolist()
 
 
-def _load_files(example: FileExample, job: Job, loaded: LoadedChunk) -> dict[str, np.ndarray] | None:
-    data, shapes = job.config.data, job.schema.shapes
-    pictures = []
-    for file in example.files:
-        try:
-            content = storage.read_bytes(file.path)
-            pixels = images.decode(content, name=file.name, max_megapixels=job.config.limits.max_megapixels)
-            pictures += _halves(pixels, data.input_side) if len(example.files) < len(shapes) else [pixels]
-        except (images.UnreadableImageError, OSError) as error:
-            reason = f"it cannot be opened ({error.strerror})" if isinstance(error, OSError) else str(error)
-            loaded.rejected.append(Rejection(file.name, example.id, example.split, reason))
-            return None
-    loaded.sizes.update(map(_size, pictures))
-    aspects = [pixels.shape[1] / pixels.shape[0] for pixels in pictures]
-    if max(aspects) / min(aspects) > 1 + ASPECT_TOLERANCE:
-        reason = f"aspect ratios differ: the input is {_size(pictures[0])} and the target {_size(pictures[1])}"
-        loaded.warnings.append({"name": example.files[0].name, "id": example.id, "reason": reason})
-    fields = zip(shapes.items(), pictures, strict=True)
-    return {name: images.fit(pixels, shape, data.interpolation) for (name, shape), pixels in fields}
+def _load_files(chunk: Chunk, rows: range, job: Plan, loaded: LoadedChunk) -> Facts:
+    converted, schema = [], job.schema
+    for row in rows:
+        result = converting.convert_files(chunk.examples[row], schema, job.config)
+        if isinstance(result, Rejection):
+            loaded.rejected.append(result)
+        else:
+            loaded.rows.append(row)
+            converted.append(result)
+    return _gather(converted, loaded)
 
 
-def _halves(pixels: np.ndarray, input_side: str) -> list[np.ndarray]:
-    half = pixels.shape[1] // 2
-    if not half:
-        raise images.UnreadableImageError("it is too narrow to hold two pictures side by side")
-    halves = [pixels[:, :half], pixels[:, -half:]]
-    return halves if input_side == "left" else halves[::-1]
+def _gather(converted: list[Converted], loaded: LoadedChunk) -> Facts:
+    for name, column in loaded.contents.items():
+        column += [example.contents[name] for example in converted]
+    table = np.frombuffer(b"".join(example.row.tobytes() for example in converted), facts.ROW)
+    return Facts(table, [json.dumps(example.extra).encode() if example.extra else b"" for example in converted])
 
 
-def _size(pixels: np.ndarray) -> str:
-    return f"{pixels.shape[1]}x{pixels.shape[0]}"
+def _load_stored(part: Stored, schema: Schema, loaded: LoadedChunk) -> Facts | None:
+    """None if an earlier dataset's shard is gone or damaged, so that its examples' files must be read after all."""
+    try:
+        content = storage.read_bytes(part.path)
+    except OSError:
+        content = b""
+    is_sound = content and (not part.sha256 or hashlib.sha256(content).hexdigest() == part.sha256)
+    known = facts.read_beside(part.path, part.sha256) if is_sound else None
+    if known is None:
+        if not part.sha256:
+            raise InputError(f"The job's own file {part.path} is gone. All workers must share that folder.")
+        return None
+    known, payloads = known.take(part.rows), list(records.unframe(content))
+    del content  # It is as large as the payloads, and as their pictures.
+    is_shallow = (~known.table["is_deep"] & (schema.storage == "raw")).tolist()
+    widths = {name: 2 * math.prod(schema.shapes[name]) for name in schema.fields_of("picture")}
+    for row, was_shallow in zip(part.rows.tolist(), is_shallow, strict=True):
+        features = records.decode_features(payloads[row])
+        for name, column in loaded.contents.items():
+            value = features[name][0]
+            # Other files made that dataset 16-bit. Both bytes of 257 x are x.
+            column.append(value[::2] if was_shallow and len(value) == widths.get(name) else value)
+    return known
+
+
+def _take_in(known: Facts, examples: list[FileExample], loaded: LoadedChunk) -> None:
+    loaded.is_deep = bool(known.table["is_deep"].any())
+    sizes = collections.Counter(zip(*known.table["sizes"].reshape(-1, 2).T.tolist(), strict=True))
+    loaded.sizes.update({f"{width}x{height}": count for (width, height), count in sizes.items() if width})
+    for row, example in enumerate(examples):
+        if known.extras[row]:
+            extra = known.extra(row)
+            loaded.notes += [(note, example.files[file].name) for file, note in extra.get("notes", ())]
+            if "aspects" in extra:
+                loaded.warnings.append({"name": example.files[0].name, "id": example.id, "reason": extra["aspects"]})
+
+
+def _number_masks(known: Facts, is_numbered: list[bool], job: Plan, loaded: LoadedChunk) -> None:
+    """Until the classes are known, a mask holds each pixel's rank among that mask's own values."""
+    assert job.classes_of_masks
+    column, is_raw = loaded.contents["mask"], job.schema.storage == "raw"
+    for row, content in enumerate(column):
+        extra = known.extra(row)
+        numbers = job.classes_of_masks.to_numbers(np.array(extra["mask"]["values"][: len(extra["pixels"])]))
+        loaded.class_pixels.append(np.bincount(numbers, extra["pixels"], masks.IGNORED + 1).astype(np.int64))
+        if is_numbered[row] or (numbers == np.arange(len(numbers))).all():
+            continue
+        if is_raw:
+            column[row] = numbers[np.frombuffer(content, np.uint8)].tobytes()
+        else:
+            column[row] = masks.encode(numbers[images.decode(content, name="mask", max_megapixels=math.inf)])

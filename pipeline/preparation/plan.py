@@ -1,97 +1,129 @@
-"""Cuts a source into chunks for the workers, and decides each example's split."""
+"""Cuts a source into chunks for the workers."""
 
 import collections
 import dataclasses
-import hashlib
-import itertools
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from configs.errors import InputError
 from configs.schema import Config
-from pipeline import storage
-from pipeline.dataset import Schema
+from pipeline.dataset import SPLITS, Schema
+from pipeline.files import storage
+from pipeline.formats import mask_classes, masks
+from pipeline.preparation import splitting
+from pipeline.preparation.splitting import DEFAULT_VAL_FRACTION, seeded_hashes  # noqa: F401
 from pipeline.sources.items import BLOCK_BYTES, ArrayBlock, Contents, FileExample
 
-DEFAULT_VAL_FRACTION = 0.1
 MAX_FILES_PER_CHUNK = 256
+STORED_BYTES_PER_CHUNK = 4 * BLOCK_BYTES
+
+
+class Stored(NamedTuple):
+    """Examples that are decoded already, with their facts: in an earlier dataset's shard, or in this job's survey."""
+
+    path: str
+    size: int
+    rows: np.ndarray  # Which of its records, for each example.
+    examples: np.ndarray  # Which of the source's examples.
+    sha256: str = ""  # Of a shard.
+    mask_numbers: str = ""  # How a shard's masks were numbered.
 
 
 class Chunk(NamedTuple):
     """A worker's unit of work: image files, or the path of a block of arrays."""
 
     number: int
-    starts: dict[str, int]  # How many examples of each split come before this chunk.
+    starts: dict[str, int]  # How many examples of each split come before this chunk, if it has no `positions`.
     examples: tuple[FileExample, ...] = ()
     arrays_path: str | None = None
+    positions: np.ndarray | None = None  # Each example's place in its split.
+    stored: tuple[Stored, ...] = ()  # Where all of `examples` are, in their order, if their files need not be read.
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class Plan:
     """What every worker needs to know."""
 
     config: Config
     work_folder: str
     shard_folder: str
     counts: dict[str, int]
+    has_several_labels: bool = False
+    has_columns: bool = False
+    is_survey: bool = False  # A first job that only decodes, since what it finds decides the splits and the shards.
+    classes_of_masks: mask_classes.Classes | None = None
+    mean_stored_bytes: int | None = None  # Of an encoded example.
 
     @property
     def schema(self) -> Schema:
-        return Schema.from_config(self.config.data)
+        schema = Schema.from_config(self.config.data, has_several_labels=self.has_several_labels)
+        if (found := self.classes_of_masks) is None:
+            return schema
+        return dataclasses.replace(schema, classes=found.names, ignore_label=masks.IGNORED, colours=found.colours or ())
+
+    @property
+    def mask_numbers(self) -> str:
+        return json.dumps(sorted(self.classes_of_masks.numbers.items())) if self.classes_of_masks else ""
 
     @property
     def examples_per_shard(self) -> int:
-        return max(1, int(self.config.data.shard_megabytes * 2**20) // self.schema.example_bytes)
+        example_bytes = self.mean_stored_bytes or self.schema.example_bytes
+        return max(1, int(self.config.data.shard_megabytes * 2**20) // example_bytes)
 
     def shard_count(self, split: str) -> int:
         return math.ceil(self.counts[split] / self.examples_per_shard)
 
 
-def seeded_hashes(seed: int, purpose: str, ids: list[str]) -> np.ndarray:
-    """63 bits for each example that depend on it alone, so adding others never moves it."""
-    digests = [hashlib.blake2b(f"{seed}/{purpose}/{name}".encode(), digest_size=8).digest() for name in ids]
-    return (np.frombuffer(b"".join(digests), "<u8") >> 1).astype(np.int64)
-
-
-def plan_chunks(contents: Contents, config: Config, work_folder: str) -> tuple[list[Chunk], dict[str, int]]:
-    """The chunks, and the number of examples in each split."""
+def plan_chunks(
+    contents: Contents, config: Config, work_folder: str, stored: Sequence[Stored] = ()
+) -> tuple[list[Chunk], dict[str, int]]:
+    """The chunks, and the number of examples in each split, with val carved by hash."""
     if contents.examples:
-        return _plan_files(contents.examples, config)
-    return _plan_arrays(contents.blocks, config, work_folder)
+        return plan_files(splitting.carve_by_hash(contents.examples, config.data), config, stored)
+    return plan_arrays(contents.blocks, config, work_folder)
 
 
-def _carve(ids: list[str], given: set[str], config: Config) -> set[str]:
-    """The training ids that move to val."""
-    if "train" not in given:
-        found = f"only {' and '.join(sorted(given))} examples" if given else "no examples"
-        raise InputError(f"The source has {found}. Add a train folder or file, or pass images with no split folders.")
-    fraction = config.data.val_fraction
-    if fraction is None:
-        fraction = DEFAULT_VAL_FRACTION if given == {"train"} else 0
-    if "val" in given or not fraction:
-        return set()
-    chosen = set(itertools.compress(ids, seeded_hashes(config.data.seed, "val", ids) < fraction * 2**63))
-    return chosen if len(chosen) < len(ids) else set()
+def plan_files(
+    examples: list[FileExample], config: Config, stored: Sequence[Stored] = (), left_out: Sequence[int] = ()
+) -> tuple[list[Chunk], dict[str, int]]:
+    splits = np.fromiter((SPLITS.index(example.split) for example in examples), np.int8, len(examples))
+    splits[np.array(left_out, int)] = -1
+    positions, counts = np.zeros(len(examples), int), {}
+    for code, split in enumerate(SPLITS):
+        if len(rows := np.flatnonzero(splits == code)):
+            positions[rows], counts[split] = np.arange(len(rows)), len(rows)
+    groups: list[list[Stored]] = []
+    for part in stored:
+        if not groups or part.size + sum(other.size for other in groups[-1]) > STORED_BYTES_PER_CHUNK:
+            groups.append([])
+        groups[-1].append(part)
+    work = [(rows, ()) for rows in rows_to_decode(len(examples), config, stored, left_out)]
+    work_stored = [(np.concatenate([part.examples for part in group]), tuple(group)) for group in groups]
+    chunks = [
+        Chunk(number, {}, tuple(map(examples.__getitem__, rows.tolist())), positions=positions[rows], stored=parts)
+        for number, (rows, parts) in enumerate([*work, *work_stored])
+    ]
+    return chunks, counts
 
 
-def _plan_files(examples: list[FileExample], config: Config) -> tuple[list[Chunk], dict[str, int]]:
-    carved = _carve([e.id for e in examples if e.split == "train"], {e.split for e in examples}, config)
-    examples = [e._replace(split="val") if e.split == "train" and e.id in carved else e for e in examples]
+def rows_to_decode(
+    count: int, config: Config, stored: Sequence[Stored], left_out: Sequence[int] = ()
+) -> list[np.ndarray]:
+    """The examples that are stored nowhere, a chunk at a time."""
+    is_wanted = np.ones(count, bool)
+    is_wanted[np.concatenate([np.array(left_out, int), *(part.examples for part in stored)])] = False
+    rows = np.flatnonzero(is_wanted)
     size = min(MAX_FILES_PER_CHUNK, max(1, BLOCK_BYTES // Schema.from_config(config.data).example_bytes))
-    chunks: list[Chunk] = []
-    counts: collections.Counter[str] = collections.Counter()
-    for first in range(0, len(examples), size):
-        chunks.append(Chunk(len(chunks), dict(counts), tuple(examples[first : first + size])))
-        counts.update(example.split for example in chunks[-1].examples)
-    return chunks, dict(counts)
+    return [rows[first : first + size] for first in range(0, len(rows), size)]
 
 
-def _plan_arrays(blocks: Iterable[ArrayBlock], config: Config, work_folder: str) -> tuple[list[Chunk], dict[str, int]]:
+def plan_arrays(
+    blocks: Iterable[ArrayBlock], config: Config, work_folder: str, *, carve: bool = True
+) -> tuple[list[Chunk], dict[str, int]]:
     # Small images that are stored enlarged must not make a chunk outgrow a worker's memory.
     most_rows = max(1, 4 * BLOCK_BYTES // Schema.from_config(config.data).example_bytes)
     staged: list[tuple[str, str, list[str]]] = []
@@ -108,7 +140,8 @@ def _plan_arrays(blocks: Iterable[ArrayBlock], config: Config, work_folder: str)
                 staged.append((path, split, [f"{split}-{row:05d}" for row in rows]))
                 seen[split] = rows.stop
         written.result()
-    carved = _carve([name for _, split, ids in staged if split == "train" for name in ids], set(seen), config)
+    names = [name for _, split, ids in staged if split == "train" for name in ids]
+    carved = splitting.carve_names(names, set(seen), config.data) if carve else set()
     chunks: list[Chunk] = []
     counts: collections.Counter[str] = collections.Counter()
     for path, split, ids in staged:

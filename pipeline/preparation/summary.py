@@ -1,47 +1,103 @@
 """What a person sees of a dataset: a few lines, and a preview sheet."""
 
 import itertools
+import shlex
+from typing import Any
 
-from pipeline import sheets, storage
-from pipeline.command import log, printable
-from pipeline.dataset import Dataset
+import numpy as np
+
+from pipeline.console.command import log, printable
+from pipeline.dataset import Dataset, Schema
+from pipeline.files import storage
+from pipeline.formats import images, masks, sheets
+from pipeline.preparation import cautions
+from pipeline.sources.source import Source
 
 PREVIEW = "preview.png"
 SHOWN = 5
+LISTED_CLASSES = 20
 COLUMNS = 8
+ENCODED_PREVIEW_SIDE = 128  # At full size, the sheet would be a tenth of a small dataset of JPEGs.
 
 
 def draw_preview(dataset: Dataset) -> bytes:
     schema = dataset.schema
-    examples = list(itertools.islice(dataset.examples("train"), COLUMNS * (4 if schema.classes else 1)))
+    is_labelled = len(schema.shapes) == 1
+    examples = list(itertools.islice(dataset.examples("train"), COLUMNS * (4 if is_labelled else 1)))
     title = f"Training examples{' (synthetic)' if dataset.manifest['synthetic'] else ''}"
-    if not schema.classes:
-        rows = [[example[name] for example in examples] for name in schema.shapes]
+    if not is_labelled:
+        rows = [[_cell(example, name, schema) for example in examples] for name in schema.shapes]
         captions = [[example["id"] for example in examples]] * len(rows)
         return sheets.draw_sheet(rows, title=title, row_labels=list(schema.shapes), captions=captions)
     lines = [examples[first : first + COLUMNS] for first in range(0, len(examples), COLUMNS)]
-    captions = [[schema.classes[example["label"]] for example in line] for line in lines]
-    return sheets.draw_sheet([[example["image"] for example in line] for line in lines], title=title, captions=captions)
+    return sheets.draw_sheet(
+        [[_cell(example, schema.input_field, schema) for example in line] for line in lines],
+        title=title,
+        captions=[
+            [name_labels(e["labels"] if "labels" in e else [e["label"]], schema) for e in line] for line in lines
+        ],
+    )
 
 
-def print_summary(dataset: Dataset) -> None:
+def name_labels(labels: list[int], schema: Schema) -> str:
+    return ", ".join(schema.classes[label] for label in labels) or "(no label)"
+
+
+def paint_mask(numbers: np.ndarray, schema: Schema) -> np.ndarray:
+    return np.asarray(masks.palette(schema.colours)[numbers[..., 0]])
+
+
+def print_summary(dataset: Dataset, source: Source | None = None) -> None:
     manifest, schema = dataset.manifest, dataset.schema
+    if manifest.get("reading"):
+        log.info("Read as: %s", printable(manifest["reading"]))
     counts = ", ".join(f"{dataset.count(split):,} {split}" for split in dataset.splits)
     log.info("Dataset: %s%s; %s", "synthetic; " if manifest["synthetic"] else "", counts, schema.describe())
     if schema.classes:
-        names = ", ".join(map(printable, schema.classes[:20]))
-        log.info("  %d classes: %s%s", len(schema.classes), names, ", ..." if len(schema.classes) > 20 else "")
-        untrained = [name for name, count in manifest["statistics"]["class_counts"]["train"].items() if not count]
-        _warn("classes have no training examples", "statistics", untrained)
-    _warn("files were left out", "rejected", [f"{item['name']}: {item['reason']}" for item in manifest["rejected"]])
-    _warn("pairs were stretched", "warnings", [f"{item['name']}: {item['reason']}" for item in manifest["warnings"]])
-    leaks = [f"{leak['split']} {leak['id']} is train {leak['train_id']}" for leak in manifest["leaks"]]
-    _warn("held-out pictures leak from train", "leaks", leaks)
+        _print_classes(dataset)
+    if manifest.get("columns"):
+        log.info("  Columns kept with each example: %s", printable(", ".join(manifest["columns"])))
+    if source and manifest.get("unlabelled", {}).get("files"):
+        _print_unlabelled(manifest["unlabelled"], source)
+    for caution in cautions.find(dataset):
+        _warn(caution)
     if schema.holds_images:
         log.info("  Preview: %s", storage.join(dataset.folder, PREVIEW))
 
 
-def _warn(headline: str, key: str, lines: list[str]) -> None:
-    if lines:
-        shown = "".join(f"\n  {printable(line)}" for line in lines[:SHOWN])
-        log.warning("%d %s (see `%s` in the manifest):%s", len(lines), headline, key, shown)
+def _cell(example: dict[str, Any], name: str, schema: Schema) -> np.ndarray:
+    is_mask = schema.kinds[name] == "mask"
+    pixels = paint_mask(example[name], schema) if is_mask else example[name]
+    height, width, channels = pixels.shape
+    if schema.storage == "raw" or height <= ENCODED_PREVIEW_SIDE:
+        return pixels
+    shape = ENCODED_PREVIEW_SIDE, max(1, width * ENCODED_PREVIEW_SIDE // height), channels
+    return images.fit(pixels, shape, "nearest" if is_mask else "bilinear")
+
+
+def _print_classes(dataset: Dataset) -> None:
+    classes, statistics = dataset.schema.classes, dataset.manifest["statistics"]
+    shares = statistics.get("pixel_shares", {}).get("train")
+    names = [f"{name} ({shares[name]:.1%})" if shares else name for name in classes[:LISTED_CLASSES]]
+    headline = ", with their shares of the training pixels" if shares else ""
+    more = ", ..." if len(classes) > LISTED_CLASSES else ""
+    log.info("  %d classes%s: %s%s", len(classes), headline, ", ".join(map(printable, names)), more)
+    if ignored := statistics.get("ignored_share", {}).get("train"):
+        log.info("  %.1f%% of the training pixels are ignored.", 100 * ignored)
+
+
+def _print_unlabelled(unlabelled: dict[str, Any], source: Source) -> None:
+    first, root = ("unpack them into FOLDER and ", "FOLDER") if source.is_single_file else ("", source.name)
+    log.info(
+        "  To predict the %s unlabelled files after training, %srun: "
+        "shardline train --mode=predict --model_dir=MODEL_DIR --input=%s --output_dir=predictions",
+        f"{unlabelled['files']:,}",
+        first,
+        printable(shlex.quote(storage.join(root, unlabelled["folder"]).rstrip("/"))),
+    )
+
+
+def _warn(caution: cautions.Caution) -> None:
+    shown = "".join(f"\n  {printable(line)}" for line in caution.lines[:SHOWN])
+    where = f" (see `{caution.key}` in the manifest):" if caution.lines else ""
+    log.warning("%s%s%s", printable(caution.text), where, shown)

@@ -1,51 +1,43 @@
-"""Packs the code that remote workers run into a wheel that needs no TensorFlow.
+"""Packs the code that remote workers run into a wheel. Only one that predicts needs TensorFlow.
 
 It is made from the installed files, so it works from a checkout and from an installed wheel alike.
 """
 
-import base64
-import hashlib
 import importlib.metadata
 import os
-import zipfile
 from pathlib import Path
 
-import configs
 import pipeline
 
 NAME, VERSION = "shardline_worker", "1"
 # Codecs are pinned to the launcher's versions, so that workers decode to the same pixels.
-PINNED = ("pillow", "imagecodecs", "pillow-heif")
+PINNED = ("pillow", "imagecodecs", "pillow-heif", "tifffile")
+PREDICTING = ("tensorflow", "keras", "safetensors")
 UNPINNED = ("absl-py", "google-cloud-storage", "google-crc32c", "numpy", "pydantic>=2.7", "ruamel.yaml")
 
 
-def build_wheel(folder: str) -> str:
-    files = {}
-    for package in (configs, pipeline):
-        root = Path(package.__path__[0])
-        files.update({file.relative_to(root.parent).as_posix(): file.read_bytes() for file in root.rglob("*.py")})
-    info = f"{NAME}-{VERSION}.dist-info"
-    requires = "".join(f"Requires-Dist: {requirement}\n" for requirement in _requirements())
-    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {NAME}\nVersion: {VERSION}\n{requires}".encode()
-    files[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: shardline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    record = "".join(f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in files.items())
-    files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
+def build_wheel(folder: str, *, predicts: bool = False) -> str:
+    from wheel.wheelfile import WheelFile  # Workers import this module too, and need not have that package.
+
     path = os.path.join(folder, f"{NAME}-{VERSION}-py3-none-any.whl")
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for name, content in files.items():
-            wheel.writestr(name, content)
+    requires = "".join(f"Requires-Dist: {requirement}\n" for requirement in _requirements(predicts))
+    with WheelFile(path, "w") as wheel:
+        for package in ("configs", "pipeline", *["trainer"] * predicts):
+            root = Path(pipeline.__path__[0]).with_name(package)
+            for file in sorted(root.rglob("*.py")):
+                wheel.writestr(file.relative_to(root.parent).as_posix(), file.read_bytes())
+        info = wheel.dist_info_path
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {NAME}\nVersion: {VERSION}\n{requires}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
     return path
 
 
-def _requirements() -> list[str]:
+def _requirements(predicts: bool) -> list[str]:
     requirements = list(UNPINNED)
-    for name in PINNED:
+    for name in (*PINNED, *PREDICTING * predicts):
         try:
             requirements.append(f"{name}=={importlib.metadata.version(name)}")
         except importlib.metadata.PackageNotFoundError:
-            continue  # An optional codec that the launcher lacks too.
+            # An optional codec stays out. TensorFlow does not, though dataflow.sh launches without it.
+            requirements += [name] if name in PREDICTING else []
     return requirements
-
-
-def _digest(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

@@ -1,19 +1,19 @@
 """Unpacks zip and tar files within limits. Members get numbered file names, so no name can escape or collide."""
 
 import contextlib
+import hashlib
 import lzma
 import os
 import re
-import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from configs.errors import InputError
-from pipeline.command import printable
+from pipeline.console.command import printable
 from pipeline.sources.items import SourceFile, is_clutter
 
 MAX_MEMBERS = 5_000_000
@@ -31,30 +31,65 @@ def is_archive(path: str) -> bool:
     return False
 
 
-def unpack(path: str, folder: str, max_bytes: float) -> list[SourceFile]:
+def unpack(
+    path: str,
+    folder: str,
+    max_bytes: float,
+    text_encoding: str | None = None,
+    doubt: Callable[[str], None] = lambda _: None,
+) -> list[SourceFile]:
+    """`doubt` is told if the names may be garbled."""
     os.makedirs(folder, exist_ok=True)
+    return sorted(unpack_each(path, folder, max_bytes, text_encoding, doubt))
+
+
+def unpack_each(
+    path: str, folder: str, max_bytes: float, text_encoding: str | None, doubt: Callable[[str], None]
+) -> Iterator[SourceFile]:
     with open(path, "rb") as archive:
         members = _zip_members if archive.read(4) in (b"PK\x03\x04", b"PK\x05\x06") else _tar_members
-    files: list[SourceFile] = []
+    guard = _Guard(path, max_bytes, text_encoding, doubt)
     try:
-        for name, content in members(path, _Guard(path, max_bytes)):
+        for number, (name, content) in enumerate(members(path, guard)):
             if not is_clutter(name):
-                files.append(SourceFile(name, os.path.join(folder, str(len(files)))))
-                with open(files[-1].path, "wb") as file:
-                    shutil.copyfileobj(content, file, 2**20)
+                target, digest = os.path.join(folder, str(number)), hashlib.md5(usedforsecurity=False)
+                with open(target, "wb") as file:
+                    while block := content.read(2**20):
+                        digest.update(block)
+                        file.write(block)
+                yield SourceFile(name, target, digest.hexdigest())
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if getattr(error, "errno", None):  # The disk's fault, not the archive's.
             raise
         raise InputError(f"{path} is cut short, damaged or not an archive. Download or pack it again.") from None
     except (RuntimeError, NotImplementedError) as error:  # A password, or an unusual compression.
         raise InputError(f"{path} cannot be unpacked: {error}. Unpack it yourself and pass the folder.") from None
-    return sorted(files)
 
 
 class _Guard:
-    def __init__(self, path: str, max_bytes: float) -> None:
-        self.path, self.max_bytes = path, max_bytes
+    def __init__(self, path: str, max_bytes: float, text_encoding: str | None, doubt: Callable[[str], None]) -> None:
+        self.path, self.max_bytes, self.text_encoding, self.doubt = path, max_bytes, text_encoding, doubt
         self.total_bytes = self.members = 0
+        self.has_doubted = False
+
+    def decode(self, name: bytes, standard: str) -> str:
+        """A name whose encoding the archive doesn't declare. `standard` is how its format reads such a name."""
+        try:  # macOS and Info-ZIP write UTF-8 without saying so.
+            return name.decode("ascii" if name.isascii() else self.text_encoding or "utf-8")
+        except UnicodeError:
+            if is_clutter(standard):
+                return standard
+        problem = (
+            f"{self.path} holds the name {str(name)[1:]}, which is not {self.text_encoding or 'UTF-8'}. "
+            "Set data.text_encoding to the encoding of the machine that packed it, such as cp437, shift_jis or gbk."
+        )
+        # In East Asian encodings that backslash is half of a character, and folders would merge if it parted them.
+        if self.text_encoding or re.search(rb"[\x80-\xff]\\", name):
+            raise InputError(problem)
+        if not self.has_doubted:
+            self.has_doubted = True
+            self.doubt(problem)
+        return standard
 
     def admit(self, name: str, size: int, *, is_plain: bool) -> str:
         """Checks a member by its header alone, and returns its tidied name."""
@@ -79,25 +114,31 @@ class _Guard:
 def _zip_members(path: str, guard: _Guard) -> Iterator[tuple[str, IO[bytes]]]:
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
-        names = [guard.admit(_name(m), m.file_size, is_plain=not stat.S_ISLNK(m.external_attr >> 16)) for m in members]
-        for name, member in zip(names, members, strict=True):
-            if not member.filename.endswith(("/", "\\")):
+        names = [_name(member, guard) for member in members]
+        tidied = [
+            guard.admit(name, member.file_size, is_plain=not stat.S_ISLNK(member.external_attr >> 16))
+            for name, member in zip(names, members, strict=True)
+        ]
+        for name, tidy_name, member in zip(names, tidied, members, strict=True):
+            if not name.endswith(("/", "\\")):
                 with archive.open(member) as content:
-                    yield name, content
+                    yield tidy_name, content
 
 
-def _name(member: zipfile.ZipInfo) -> str:
-    # macOS and Info-ZIP write UTF-8 names without saying so.
-    if not member.flag_bits & _UTF8_FLAG:
-        with contextlib.suppress(UnicodeError):
-            return member.filename.encode("cp437").decode()
-    return member.filename
+def _name(member: zipfile.ZipInfo, guard: _Guard) -> str:
+    # The names differ where zipfile found a Unicode one in an extra field.
+    if member.flag_bits & _UTF8_FLAG or member.filename != member.orig_filename:
+        return member.filename
+    return guard.decode(member.filename.encode("cp437"), member.filename)
 
 
 def _tar_members(path: str, guard: _Guard) -> Iterator[tuple[str, IO[bytes]]]:
-    with tarfile.open(path, tarinfo=_StrictHeader) as archive:
+    with tarfile.open(path, tarinfo=_StrictHeader, encoding="utf-8") as archive:
         for member in archive:
-            name = guard.admit(member.name, member.size, is_plain=member.isfile() or member.isdir())
+            name = member.name
+            if re.search("[\udc80-\udcff]", name):  # How tarfile keeps bytes that are not UTF-8.
+                name = guard.decode(name.encode(errors="surrogateescape"), name)
+            name = guard.admit(name, member.size, is_plain=member.isfile() or member.isdir())
             if content := archive.extractfile(member):
                 yield name, content
         # Only the end of a compressed stream holds its checksum. Padding is never this long.

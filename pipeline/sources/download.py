@@ -11,8 +11,9 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from configs.errors import InputError
-from pipeline import locks, storage
-from pipeline.command import log
+from pipeline.console.command import log
+from pipeline.files import locks, storage
+from pipeline.files.cache import cache_folder
 
 ATTEMPTS_WITHOUT_PROGRESS = 3
 CONNECT_SECONDS, READ_SECONDS = 4, 60
@@ -45,11 +46,6 @@ PUBLIC = {
     "builtin:cifar10": PublicDataset((_CIFAR,)),
     "builtin:facades": PublicDataset((_FACADES,), {"train": 400, "val": 100, "test": 106}),
 }
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "shardline"
-    return Path(os.environ.get("SHARDLINE_CACHE") or default).expanduser().absolute()
 
 
 def fetch_public(name: str, max_bytes: float) -> list[str]:

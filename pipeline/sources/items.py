@@ -20,11 +20,13 @@ SPLIT_NAMES = {
     "testing": "test",
     "t10k": "test",
 }
+_CLUTTER = re.compile(r"/(?:\.|__MACOSX/|@eaDir/)")
 
 
 class SourceFile(NamedTuple):
     name: str  # As the user knows it: the path inside the folder or the archive.
     path: str  # Where its bytes can be read.
+    checksum: str | None = None  # Of its content. Every file of an example has one, unless it is unreadable.
 
     @property
     def base_name(self) -> str:
@@ -32,12 +34,15 @@ class SourceFile(NamedTuple):
 
 
 class FileExample(NamedTuple):
-    """One image, one side-by-side pair, or the two files of a pair."""
+    """One image, one side-by-side pair, or the two files of a pair or of an image and its mask."""
 
     id: str
     split: str
     files: tuple[SourceFile, ...]
     label: int | None = None
+    labels: tuple[int, ...] = ()  # In place of `label`, where the contents have several labels.
+    columns: tuple[tuple[str, str], ...] = ()  # The label table's other columns, by name.
+    group: str | None = None  # Examples of one group stay in one split.
 
 
 class ArrayBlock(NamedTuple):
@@ -62,11 +67,15 @@ class Contents:
     blocks: Iterable[ArrayBlock] = ()
     classes: tuple[str, ...] = ()
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
+    has_several_labels: bool = False
+    reading: str = ""  # The layout that was taken, as the summary's first line.
+    notes: list[str] = dataclasses.field(default_factory=list)  # Whole sentences, shown as warnings.
+    unlabelled: list[SourceFile] = dataclasses.field(default_factory=list)  # Left out, and not counted as lost.
 
 
 def is_clutter(name: str) -> bool:
     """What operating systems and notebooks leave lying about."""
-    return any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in name.split("/"))
+    return _CLUTTER.search(f"/{name}/") is not None
 
 
 def split_in_name(name: str) -> str:

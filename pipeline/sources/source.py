@@ -1,20 +1,21 @@
-"""Turns the text of --source into files, and picks the reader that fits them."""
+"""Turns the text of --source into files, and reads what they hold."""
 
 import dataclasses
 import hashlib
 import os
 import posixpath
-import re
-from concurrent.futures import ThreadPoolExecutor
+import time
 
 from configs.errors import InputError, suggest
 from configs.schema import Config
-from pipeline import storage
-from pipeline.sources import archives, arrays, cifar, download, folders, pixel_csv
+from pipeline.files import storage
+from pipeline.sources import archives, checksums, download
 from pipeline.sources.items import Contents, SourceFile, is_clutter
+from pipeline.sources.layouts import read_layout
+from pipeline.sources.survey import Survey
 from pipeline.sources.synthetic import SYNTHETIC
 
-NPZ_NAME = re.compile(r"\.npz$", re.IGNORECASE)
+SMALL_FILE_BYTES = 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +48,8 @@ def locate(config: Config, outputs: tuple[str, ...] = ()) -> Source:
         paths = [storage.normalize(name)]
     else:
         return _locate_folder(storage.normalize(name), outputs)
-    files = [SourceFile(posixpath.basename(path), path) for path in paths]
-    return Source(name, files, _digest(files, [None] * len(files)), is_single_file=len(files) == 1)
+    files = list(map(_locate_file, paths))
+    return Source(name, files, _digest(files), is_single_file=len(files) == 1)
 
 
 def read_contents(source: Source, config: Config, scratch: str) -> Contents:
@@ -58,74 +59,42 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
         own_kind, blocks = SYNTHETIC[source.name]
         if own_kind != kind:
             raise InputError(f"{source.name} holds {own_kind}, but the config needs {kind}. Pass another --source.")
-        return Contents(blocks=blocks())
+        return Contents(blocks=blocks(), reading=f"synthetic examples from {source.name}")
     if kind == "table":
         raise InputError("The times table makes its own data. Leave --source out.")
-    files = source.files
+    survey = Survey(config, scratch, source.files)
     if source.is_single_file:
-        files = _local(files, scratch)
-        if archives.is_archive(files[0].path):
-            max_bytes = config.limits.max_unpacked_gigabytes * 1e9
-            files = archives.unpack(files[0].path, os.path.join(scratch, "unpacked"), max_bytes)
-    pictures = folders.select_images(files)
-    # A stray picture beside MNIST or CIFAR files doesn't make the source a folder of images.
-    if pictures and (kind == "pairs" or not any(_named(files, name) for name in (arrays.IDX_NAME, cifar.BATCH_NAME))):
-        return (folders.read_pairs if kind == "pairs" else folders.read_classes)(pictures)
-    contents = _read_arrays(files, config, scratch)
-    if contents is None:
-        packed = [file.name for file in files if file.name.lower().endswith(archives.SUFFIXES)]
-        cure = f"Pass the archive {packed[0]} itself." if packed else "Pass a folder or an archive of images."
-        raise InputError(f"The source {source.name} holds no images. {cure}")
-    if kind == "pairs":
-        raise InputError(f"{source.name} holds labelled images, but {config.name} needs pairs. Try --config=images.")
-    return contents
+        survey.files = [survey.local(source.files[0])]
+        if archives.is_archive(path := survey.files[0].path):
+            max_bytes, folder = config.limits.max_unpacked_gigabytes * 1e9, os.path.join(scratch, "unpacked")
+            survey.files = archives.unpack(path, folder, max_bytes, config.data.text_encoding, survey.doubt)
+    return read_layout(survey, source.name)
 
 
-def _read_arrays(files: list[SourceFile], config: Config, scratch: str) -> Contents | None:
-    if batches := _named(files, cifar.BATCH_NAME):
-        classes = cifar.read_classes(_local(_named(files, re.compile(r"^batches\.meta")), scratch))
-        return Contents(blocks=cifar.read_batches(_local(batches, scratch), len(classes)), classes=classes)
-    readers = {arrays.IDX_NAME: arrays.read_idx, NPZ_NAME: arrays.read_npz, pixel_csv.CSV_NAME: pixel_csv.read_csv}
-    for name, reader in readers.items():
-        if found := _named(files, name):
-            classes = tuple(map(str, range(config.data.label_count)))
-            return Contents(blocks=reader(_local(found, scratch), config), classes=classes)
-    return None
-
-
-def _named(files: list[SourceFile], pattern: re.Pattern[str]) -> list[SourceFile]:
-    return [file for file in files if pattern.search(file.base_name)]
-
-
-def _local(files: list[SourceFile], scratch: str) -> list[SourceFile]:
-    def folder_for(file: SourceFile) -> str:
-        return os.path.join(scratch, hashlib.sha256(os.fsencode(file.path)).hexdigest()[:16])
-
-    return [file._replace(path=storage.fetch(file.path, folder_for(file))) for file in files]
+def _locate_file(path: str) -> SourceFile:
+    entry, listed_at = storage.Entry(posixpath.basename(path), 0), time.time_ns()
+    if not storage.is_remote(path) and (found := os.stat(path)).st_size > SMALL_FILE_BYTES:
+        entry = storage.Entry(entry.name, found.st_size, stamp=(found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
+    return SourceFile(entry.name, path, checksums.of_entries(path, [entry], [path], listed_at)[0])
 
 
 def _locate_folder(folder: str, outputs: tuple[str, ...]) -> Source:
     if folder in outputs:
         raise InputError(f"{folder} is both the source and where the results go. Choose another folder for them.")
-    inner = tuple(f"{output.removeprefix(f'{folder}/')}/" for output in outputs if output.startswith(f"{folder}/"))
+    ours = (*outputs, checksums.folder())
+    inner = tuple(f"{output.removeprefix(f'{folder}/')}/" for output in ours if output.startswith(f"{folder}/"))
+    listed_at = time.time_ns()
     entries = [e for e in storage.list_files(folder) if not is_clutter(e.name) and not e.name.startswith(inner)]
     if not entries:
         problem = "is empty" if os.path.isdir(folder) else "does not exist"
         raise InputError(f"The source {folder} {problem}. Pass a folder, an archive or a URL with --source.")
-    files = [SourceFile(entry.name, storage.join(folder, entry.name)) for entry in entries]
-    return Source(folder, files, _digest(files, [entry.checksum for entry in entries]))
+    start = storage.join(folder, "")
+    paths = [start + entry.name for entry in entries]
+    found = checksums.of_entries(folder, entries, paths, listed_at)
+    files = list(map(SourceFile, (entry.name for entry in entries), paths, found))
+    return Source(folder, files, _digest(files))
 
 
-def _digest(files: list[SourceFile], known: list[str | None]) -> str:
-    def line(file: SourceFile, checksum: str | None) -> bytes:
-        try:
-            checksum = checksum or storage.checksum(file.path)
-        except OSError:  # The job reports the file when it fails to read it.
-            checksum = "unreadable"
-        return os.fsencode(f"{file.name}\0{checksum}\n")
-
-    digest = hashlib.sha256()
-    with ThreadPoolExecutor() as pool:
-        for first in range(0, len(files), 1024):
-            digest.update(b"".join(pool.map(line, files[first : first + 1024], known[first : first + 1024])))
-    return digest.hexdigest()
+def _digest(files: list[SourceFile]) -> str:
+    lines = "".join(f"{file.name}\0{file.checksum or 'unreadable'}\n" for file in files)
+    return hashlib.sha256(os.fsencode(lines)).hexdigest()

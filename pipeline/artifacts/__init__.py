@@ -1,0 +1,1 @@
+"""Every stored file that two stages share, each with one reader and one writer."""

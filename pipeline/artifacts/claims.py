@@ -1,0 +1,102 @@
+"""root/.jobs: which datasets and runs the live jobs need, so that cleaning leaves them alone.
+
+Many jobs may read one dataset, and a bucket has no shared locks, so each job keeps a file of its own fresh.
+"""
+
+import contextlib
+import fcntl
+import math
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+from configs.errors import InputError
+from pipeline.artifacts import places
+from pipeline.files import locks, storage
+
+FORMAT_VERSION = 1
+FOLDER = ".jobs"
+RENEW_SECONDS = 60
+STALE_SECONDS = 1800  # Far longer, since clocks differ and a bucket's request may take minutes.
+
+
+@contextlib.contextmanager
+def held(root: str, *folders: str) -> Iterator[None]:
+    """Claims folders of this root, which need not exist yet."""
+    path, is_over = storage.join(root, FOLDER, f"{uuid.uuid4().hex}.json"), threading.Event()
+    names = [folder.removeprefix(f"{root}/") for folder in folders]
+    claim = {"format_version": FORMAT_VERSION, "folders": names, "machine": _machine(), "pid": os.getpid()}
+
+    def renew() -> None:
+        with contextlib.suppress(InputError, OSError):  # A job may read a root that it cannot write.
+            storage.write_json(path, {**claim, "renewed": time.time()})
+
+    def keep_renewing() -> None:
+        while not is_over.wait(RENEW_SECONDS):
+            renew()
+
+    renew()
+    thread = threading.Thread(target=keep_renewing, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
+        with contextlib.suppress(InputError, OSError):
+            storage.remove(path)
+
+
+@contextlib.contextmanager
+def held_where_in_a_root(*folders: str | None) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for folder in filter(None, folders):
+            root, _, part = folder.rpartition("/")[0].rpartition("/")
+            if part in (places.DATA, places.MODEL) and root not in ("", "gs:/") and places.is_root(root):
+                stack.enter_context(held(root, folder))
+        yield
+
+
+def claimed(root: str, renewed_within: float = math.inf) -> set[str]:
+    """With `renewed_within`, in seconds, a claim also lapses if its process number has passed to another program."""
+    folders: set[str] = set()
+    for entry in storage.list_files(storage.join(root, FOLDER)):
+        if entry.name.endswith(".json"):
+            path, cure = storage.join(root, FOLDER, entry.name), "Delete it, once no job is running there."
+            claim = storage.read_json(path, newest_version=FORMAT_VERSION, cure=cure)
+            is_fresh = claim and time.time() - claim["renewed"] < renewed_within
+            if claim and is_fresh and _is_alive(claim["machine"], claim["pid"], claim["renewed"]):
+                folders.update(storage.join(root, name) for name in claim["folders"])
+    return folders
+
+
+def is_locked(folder: str) -> bool:
+    """Whether a job that makes no claim, such as `shardline prepare`, is writing to a folder on a disk."""
+    try:
+        with open(storage.join(folder, locks.LOCK_NAME)) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _is_alive(machine: str, pid: int, renewed: float) -> bool:
+    if machine != _machine():
+        return time.time() - renewed < STALE_SECONDS
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # Another user's.
+        pass
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b") ")[2][:1] != b"Z"  # Killed, in a container that collects no orphans.
+    return True
+
+
+def _machine() -> str:
+    """Containers may share a host's name without sharing its process numbers."""
+    return f"{socket.gethostname()} {os.path.basename(os.path.realpath('/proc/self/ns/pid'))}"

@@ -1,0 +1,251 @@
+"""What scoring a split leaves in a model_dir: evaluations/<split>/, its copy at the top, and the suspects."""
+
+import base64
+import contextlib
+import csv
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from configs.errors import InputError
+from pipeline.artifacts import metric_text, run_files
+from pipeline.files import storage
+from pipeline.formats import cells
+
+FORMAT_VERSION = 1  # Of the galleries. A metrics.json has run_files' version, which covers the table beside it.
+FOLDER, EXAMPLES, MISTAKES = "evaluations", "examples.csv", "mistakes.json"
+SUSPECTS, SUSPECTS_GALLERY = "suspects.csv", "suspects.json"
+BY_CLASS, BY_SIZE = "class", "size"
+HANDED_BACK = "the input handed back"  # The baseline that a model of pairs is always set beside.
+CURE = "Delete it, and evaluate the run again."
+
+Interval = tuple[float, float]  # 95%
+Metrics = dict[str, float | None]  # None where a metric is not a finite number.
+Row = Mapping[str, str | float]
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Scored(_Stored):
+    examples: int
+    metrics: Metrics
+    intervals: dict[str, Interval] = {}  # A metric may have none, as with a single example.
+
+    def show(self, name: str) -> str:
+        """Such as `0.96 (0.80 to 0.99)`."""
+        return metric_text.show_with_interval(self.metrics[name], self.intervals.get(name), self.examples)
+
+
+class Slice(Scored):
+    by: str  # BY_CLASS, BY_SIZE, or a column of the label table.
+    value: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.by}={self.value}"
+
+
+class ClassScore(Scored):
+    """Its metrics are `precision` and `recall`. `examples` truly have the class, and `predicted` were given it."""
+
+    name: str
+    predicted: int
+
+
+class ConfusedPair(_Stored):
+    truth: str
+    prediction: str
+    examples: int
+
+
+class ConfidenceBin(_Stored):
+    examples: int
+    confidence: float  # The mean probability that was claimed,
+    accuracy: float  # and how often it came true.
+
+
+class Calibration(_Stored):
+    error: float  # The mean gap between confidence and accuracy.
+    bins: list[ConfidenceBin]  # Those that are not empty, the least confident first.
+
+
+class Evaluation(Scored):
+    """A metrics.json. One from during training, or from the first release, has nothing past `data_digest`."""
+
+    step: int
+    split: str
+    data_digest: str = ""
+    weights_digest: str = ""
+    ranking_metric: str | None = None
+    higher_is_better: dict[str, bool] = {}  # Of the metrics whose direction is known, without their families.
+    baseline: Metrics = {}  # For each metric, the best of `baselines`,
+    baseline_names: dict[str, str] = {}  # and which that is, such as "the commonest class".
+    baselines: dict[str, Metrics] = {}
+    slice_metric: str | None = None  # What slices are ranked by: the ranking metric, if a few examples can have it.
+    slices: list[Slice] = []
+    worst_slice: str | None = None  # A slice's name. None if none stands out.
+    classes: list[ClassScore] = []
+    confused: list[ConfusedPair] = []  # The commonest first.
+    calibration: Calibration | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ranking_metric is not None
+
+    @property
+    def headline(self) -> list[str]:
+        """The metrics' names, the ranking one first, without families such as accuracy/<class>."""
+        return sorted((name for name in self.metrics if "/" not in name), key=lambda name: name != self.ranking_metric)
+
+    def beside_baseline(self, ranking_metric: str) -> str:
+        """The metric that says whether the model beats its baseline.
+
+        DINOv2 hardly sees blur or noise. Where KID can tell neither the model's pictures nor the baseline's from the
+        real ones, a loss on it says nothing against the model.
+        """
+        own, rival = self.metrics.get("kid"), self.baseline.get("kid")
+        is_blind = own is not None and rival is not None and rival <= own <= 0
+        return "l1" if ranking_metric == "kid" and is_blind and self.baseline.get("l1") is not None else ranking_metric
+
+    def find_slice(self, name: str | None) -> Slice | None:
+        return next((part for part in self.slices if part.name == name), None)
+
+    def may_be_chance(self, part: Slice, metric: str) -> bool:
+        """Whether a slice's interval holds the whole split's score."""
+        interval = part.intervals.get(metric)
+        return interval is None or interval[0] <= (self.metrics[metric] or 0) <= interval[1]
+
+    def show_baseline(self, name: str) -> str:
+        """To the digit that the model's own score is shown to, unless that would hide it."""
+        value, interval = self.baseline.get(name), self.intervals.get(name)
+        is_alike = value is not None and interval and abs(value) <= 3 * max(map(abs, interval))
+        return metric_text.show(value, interval if is_alike else None, self.examples)
+
+
+class Picture(_Stored):
+    role: Literal["input", "prediction", "truth"]
+    kind: Literal["picture", "mask"]  # A mask is a grey PNG of class numbers at the input's size; 255 is ignored.
+    media_type: Literal["image/jpeg", "image/png"]
+    encoded: str  # The file in base64, as a data: address takes it.
+
+    @property
+    def content(self) -> bytes:
+        return base64.b64decode(self.encoded)
+
+
+class Exhibit(_Stored):
+    """An example in a gallery. Truth and prediction are among its pictures where they are not text."""
+
+    id: str
+    split: str
+    truth: str | None = None
+    prediction: str | None = None
+    measure: str  # What `value` is: "confidence", "score" or a metric's name.
+    value: float | None
+    pictures: list[Picture] = []
+
+
+class Gallery(_Stored):
+    total: int  # How many mistakes or suspects there are. Where nothing is simply wrong, how many examples.
+    exhibits: list[Exhibit]  # The worst first.
+
+
+def folder(model_dir: str, split: str) -> str:
+    return storage.join(model_dir, FOLDER, split)
+
+
+def read(model_dir: str, split: str | None = None) -> Evaluation | None:
+    """A split's latest evaluation. Without a split, the one that the gate judges."""
+    place = folder(model_dir, split) if split else model_dir
+    document = run_files.read_metrics(place)
+    with validating(storage.join(place, run_files.METRICS)):
+        return None if document is None else Evaluation.model_validate(document)
+
+
+def read_closing_test(model_dir: str, judged: Evaluation) -> Evaluation | None:
+    """The score on test of the very weights that `judged` describes, if that is of another split."""
+    test = read(model_dir, "test") if judged.is_complete and judged.split != "test" else None
+    return test if test and test.weights_digest == judged.weights_digest else None
+
+
+def read_mistakes(model_dir: str, split: str) -> Gallery | None:
+    return _read_gallery(storage.join(folder(model_dir, split), MISTAKES))
+
+
+def read_suspects(model_dir: str) -> Gallery | None:
+    """The first rows of suspects.csv: `truth` is the label, and `prediction` the suggestion."""
+    return _read_gallery(storage.join(model_dir, SUSPECTS_GALLERY))
+
+
+def write_brief(model_dir: str, evaluation: Evaluation) -> None:
+    """During training. The details of an earlier step go, so that none is taken for this one's."""
+    own = folder(model_dir, evaluation.split)
+    for place, name in ((own, EXAMPLES), (own, MISTAKES), (model_dir, EXAMPLES)):
+        storage.remove(storage.join(place, name))
+    for place in (own, model_dir):
+        run_files.write_metrics(place, evaluation.model_dump(mode="json", exclude_unset=True))
+
+
+def write(
+    model_dir: str, evaluation: Evaluation, examples: Iterable[Row], mistakes: Gallery, *, is_judged: bool
+) -> None:
+    """`is_judged` copies it to the top of the model_dir. Each metrics.json comes after what it describes."""
+    places = [folder(model_dir, evaluation.split), *([model_dir] if is_judged else [])]
+    with _staged_table(model_dir, examples) as table:
+        for place in places:
+            storage.remove(storage.join(place, run_files.METRICS))
+            storage.copy_in(table, storage.join(place, EXAMPLES))
+    _write_gallery(storage.join(places[0], MISTAKES), mistakes)
+    for place in places:
+        run_files.write_metrics(place, evaluation.model_dump(mode="json"))
+
+
+def write_suspects(model_dir: str, rows: Iterable[Row], gallery: Gallery) -> None:
+    with _staged_table(model_dir, rows, ("id", "label", "suggested", "score", "split")) as table:
+        storage.move_in(table, storage.join(model_dir, SUSPECTS))
+    _write_gallery(storage.join(model_dir, SUSPECTS_GALLERY), gallery)
+
+
+@contextlib.contextmanager
+def _staged_table(model_dir: str, rows: Iterable[Row], columns: Sequence[str] = ()) -> Iterator[str]:
+    """A local file, written a row at a time. Without `columns`, the first row names them."""
+    with storage.staging_folder(model_dir) as scratch:
+        path = os.path.join(scratch, "table.csv")
+        try:
+            with open(path, "w", encoding="utf-8", newline="") as file:
+                writer = csv.writer(file)
+                writer.writerows([columns] if columns else [])
+                for row in rows:
+                    if not columns:
+                        columns = list(row)
+                        writer.writerow(map(cells.as_text, columns))
+                    writer.writerow(_cell(row[name]) for name in columns)
+        except OSError as error:
+            raise InputError(f"Cannot write in {model_dir}: {error.strerror}. Free some disk space.") from None
+        yield path
+
+
+def _cell(value: str | float) -> str:
+    return cells.as_text(value) if isinstance(value, str) else f"{value:.7g}"
+
+
+def _write_gallery(path: str, gallery: Gallery) -> None:
+    storage.write_json(path, {"format_version": FORMAT_VERSION, **gallery.model_dump(mode="json")})
+
+
+def _read_gallery(path: str) -> Gallery | None:
+    document = storage.read_json(path, newest_version=FORMAT_VERSION, cure=CURE)
+    with validating(path):
+        return None if document is None else Gallery.model_validate(document)
+
+
+@contextlib.contextmanager
+def validating(path: str, cure: str = CURE) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError:
+        raise InputError(f"{path} is damaged, or was not written by Shardline. {cure}") from None

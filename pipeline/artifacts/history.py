@@ -1,0 +1,46 @@
+"""model_dir/history.json: the logged losses and the evaluations of a run, across restarts."""
+
+import dataclasses
+import math
+from collections.abc import Container
+from typing import Any
+
+from pipeline.files import storage
+
+FORMAT_VERSION = 1
+FILE_NAME = "history.json"
+CLOSING = "closing"  # Marks a row that is there only because the run ended on its step.
+
+
+@dataclasses.dataclass
+class History:
+    losses: list[dict[str, Any]]  # step, and values by name
+    evaluations: list[dict[str, Any]]  # step, split, metrics, a rank and perhaps a tie_break: lower is better
+
+    @classmethod
+    def load(cls, model_dir: str, up_to: float = math.inf) -> "History":
+        """Leaves out what came after step `up_to`, which a resumed run will do again."""
+        cure = "Delete it; only the curves and the choice of the best checkpoint are lost."
+        document = storage.read_json(storage.join(model_dir, FILE_NAME), newest_version=FORMAT_VERSION, cure=cure) or {}
+        return cls(*([row for row in document.get(n, ()) if row["step"] <= up_to] for n in ("losses", "evaluations")))
+
+    def save(self, model_dir: str) -> None:
+        storage.write_json(storage.join(model_dir, FILE_NAME), {"format_version": FORMAT_VERSION, **vars(self)})
+
+    def reopen(self) -> None:
+        """For a run that goes on past its end: forgets the rows that an unbroken run would not have."""
+        for rows in (self.losses, self.evaluations):
+            rows[:] = [row for row in rows if CLOSING not in row]
+
+    def best_step(self, among: Container[int], *, with_closing: bool = True) -> int | None:
+        """Of equals, the first."""
+        rows = [row for row in self._on_val(with_closing) if row["rank"] is not None and row["step"] in among]
+        return int(min(rows, key=lambda row: (row["rank"], row.get("tie_break", math.inf)))["step"]) if rows else None
+
+    def evaluations_since_best(self) -> int:
+        steps = {row["step"] for row in self._on_val(with_closing=False)}
+        best = self.best_step(steps, with_closing=False) or 0
+        return sum(step > best for step in steps)
+
+    def _on_val(self, with_closing: bool) -> list[dict[str, Any]]:
+        return [row for row in self.evaluations if row["split"] == "val" and (with_closing or CLOSING not in row)]

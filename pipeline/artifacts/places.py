@@ -1,0 +1,108 @@
+"""Where things go when no flag says, and what a path stands for: a root will do wherever a run is wanted."""
+
+import datetime
+import os
+import re
+
+from configs.errors import InputError
+from pipeline.artifacts import exports, saved_run, searches, trials
+from pipeline.files import storage
+
+FORMAT_VERSION = 1
+DATA, MODEL, SERVING = "data", "model", "serving"
+LATEST, REPORT = "latest.json", "report.html"
+_EVENTS_TIME = re.compile(r"tfevents\.(\d{10})\.")
+
+
+def default_data_dir(config_name: str) -> str:
+    return f"runs/datasets/{config_name}"
+
+
+def find_run(path: str) -> str:
+    """The run that a path stands for: itself, or a root's latest. A path that is neither comes back as it is."""
+    path = storage.normalize(path)
+    return path if _is_run(path) else latest_run(path) or path
+
+
+def find_export(path: str) -> str:
+    """One SavedModel's folder: a root's served version, a run's export, a folder's highest version, or itself."""
+    path = storage.normalize(path)
+    if storage.is_file(storage.join(path, exports.GRAPH)):
+        return path
+    if saved := saved_run.SavedRun.find(path):
+        folder = run_export(path, saved.config.export.checkpoint) or exports.latest(storage.join(path, "export"))
+        if folder is None:
+            raise InputError(f"{path} has no export yet. Run `shardline train --model_dir={path} --mode=export`.")
+        return folder
+    if folder := exports.latest(storage.join(path, SERVING)):
+        return folder
+    if latest := latest_run(path):  # Its export may be one that the gate refused, so it is not taken unasked.
+        raise InputError(f"{path} serves no model: none has passed the gate. To use its latest run, name {latest}.")
+    if folder := exports.latest(path):
+        return folder
+    raise InputError(f"{path} holds no exported model. Name a root, a run's folder or an export.")
+
+
+def run_export(model_dir: str, choice: str) -> str | None:
+    """A run's newest export of the checkpoint that `choice`, a value of export.checkpoint, stands for."""
+    step, parent = saved_run.chosen_step(model_dir, choice), storage.join(model_dir, "export")
+    folders = (storage.join(parent, str(number)) for number in reversed(exports.numbers(parent)))
+    return next((folder for folder in folders if exports.describe(folder).get("step") == step), None)
+
+
+def is_root(folder: str) -> bool:
+    return any(storage.is_file(storage.join(folder, name)) for name in (LATEST, REPORT))
+
+
+def runs_in(root: str) -> list[str]:
+    return [folder for folder in subfolders(storage.join(root, MODEL)) if _is_run(folder)]
+
+
+def subfolders(parent: str) -> list[str]:
+    if storage.is_remote(parent):
+        names = {entry.name.partition("/")[0] for entry in storage.list_files(parent) if "/" in entry.name}
+    else:
+        names = {item.name for item in os.scandir(parent) if item.is_dir()} if os.path.isdir(parent) else set()
+    return [storage.join(parent, name) for name in sorted(names)]
+
+
+def latest_run(root: str) -> str | None:
+    """That of the last pipeline.run in this root, or else the one that was trained last, or else the best trial."""
+    noted = noted_latest(root).get(MODEL)
+    if noted and _is_run(noted):
+        return noted
+    return max((run for run in runs_in(root) if not trials.is_trial(run)), key=run_date, default=None) or _best(root)
+
+
+def noted_latest(root: str) -> dict[str, str]:
+    """The folders of the last pipeline.run, under DATA and MODEL."""
+    cure = "Delete it; no work is lost."
+    document = storage.read_json(storage.join(root, LATEST), newest_version=FORMAT_VERSION, cure=cure) or {}
+    return {part: storage.join(root, part, str(document[part])) for part in (DATA, MODEL) if part in document}
+
+
+def note_latest(root: str, data_dir: str, model_dir: str) -> None:
+    folders = {DATA: data_dir, MODEL: model_dir}
+    if noted_latest(root) != folders:
+        names = {part: folder.rpartition("/")[2] for part, folder in folders.items()}  # The root may move.
+        storage.write_json(storage.join(root, LATEST), {"format_version": FORMAT_VERSION, **names})
+
+
+def run_date(model_dir: str) -> str:
+    """When the run last began to train, in ISO 8601; empty if nothing says."""
+    saved = saved_run.SavedRun.find(model_dir)
+    if saved and saved.trained_at:
+        return saved.trained_at
+    # The first release recorded none. Unlike a file's time, the one in TensorBoard's names survives a copy.
+    times = [int(found[1]) for entry in storage.list_files(model_dir) if (found := _EVENTS_TIME.search(entry.name))]
+    return datetime.datetime.fromtimestamp(max(times), datetime.timezone.utc).isoformat() if times else ""
+
+
+def _best(root: str) -> str | None:
+    search = searches.read(root)
+    folder = storage.join(root, MODEL, search.best.run) if search and search.best else None
+    return folder if folder and _is_run(folder) else None
+
+
+def _is_run(folder: str) -> bool:
+    return storage.is_file(storage.join(folder, saved_run.FILE_NAME))

@@ -1,0 +1,69 @@
+"""data_profile.json: what a later dataset is compared with. A run keeps one, and so does each of its versions.
+
+It holds averages and hashes, and no picture or name of an example.
+"""
+
+import base64
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from configs.errors import InputError
+from pipeline.files import storage
+
+FORMAT_VERSION = 1
+FILE_NAME = "data_profile.json"
+_CURE = "Delete it; only a comparison of datasets needs it."
+
+
+class Moments(BaseModel):
+    """Of a number or a vector that was measured on each of `count` examples."""
+
+    count: int
+    mean: list[float]
+    variance: float  # Summed over a vector's parts.
+    dimensions: float = 1  # How many independent parts would vary as these do.
+
+
+class Space(BaseModel):
+    """Where examples lie in a space of features."""
+
+    maker: str  # Two spaces can be compared only if this is equal.
+    whole: Moments
+    classes: dict[str, Moments]
+
+
+class Profile(BaseModel):
+    data_digest: str
+    kind: str
+    recipe: str  # Equal if the same file would be stored as the same pixels.
+    examples: int
+    has_one_label: bool
+    class_counts: dict[str, int]  # Of the examples that hold each.
+    pixel_shares: dict[str, Moments]
+    sizes: dict[str, Moments]
+    channels: dict[str, Moments]
+    contrasts: dict[str, Moments]  # Unlike means, they depend on the size at which a picture is seen.
+    looks: Space | None  # Of colours and layout.
+    features: Space | None  # Of a frozen backbone.
+    trained_on: dict[str, str]  # By what they were made from, the hashes of the training examples. See `pack`.
+
+
+def pack(hashes: np.ndarray) -> str:
+    return base64.b64encode(np.unique(hashes).astype("<u8").tobytes()).decode()
+
+
+def unpack(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<u8")
+
+
+def write(path: str, profile: Profile) -> None:
+    storage.write_json(path, {"format_version": FORMAT_VERSION, **profile.model_dump()})
+
+
+def read(path: str) -> Profile | None:
+    document = storage.read_json(path, newest_version=FORMAT_VERSION, cure=_CURE)
+    try:
+        return None if document is None else Profile.model_validate(document)
+    except ValidationError:
+        raise InputError(f"{path} is incomplete. {_CURE}") from None

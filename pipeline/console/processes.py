@@ -1,0 +1,88 @@
+"""Runs child processes: another of our commands, as a cloud job would, or a helper that may crash."""
+
+import collections
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from configs.errors import CommandError, StoppedError
+from pipeline.console import bootstrap, messages
+from pipeline.console.command import STOP_SIGNALS, is_verbose, on_stop_signals
+
+LAST_LINES = 8
+# A process that the child started may hold its pipe open for longer than the child lives.
+DRAIN_SECONDS = 5
+VERTEX_MODEL_VARIABLE = "AIP_MODEL_DIR"
+
+
+class ChildFailedError(CommandError):
+    """Passes on the exit code of a child that has already said what is wrong."""
+
+    def __init__(self, exit_code: int, message: str = "", *, said: str = "") -> None:
+        super().__init__(message)
+        self.exit_code, self.said = exit_code, said
+
+
+def module_command(module: str, python: str | None = None) -> list[str]:
+    """In place of `python -m module`, where a pipeline.py or trainer.py in the current folder would shadow ours."""
+    return [python or sys.executable, bootstrap.__file__, module]
+
+
+def run_module(module: str, arguments: Sequence[str]) -> None:
+    sys.stdout.flush()
+    # What goes to Vertex is this process's to decide, after the gate.
+    environment = {name: value for name, value in os.environ.items() if name != VERTEX_MODEL_VARIABLE}
+    environment[bootstrap.PARENT_VARIABLE] = str(os.getpid())
+    words = [*module_command(module), *arguments]
+    child = subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, errors="backslashreplace")
+    last_lines: collections.deque[str] = collections.deque(maxlen=LAST_LINES)
+    with on_stop_signals(lambda number, _: child.send_signal(number)):
+        relay = threading.Thread(target=_relay, args=(child.stderr, last_lines), daemon=True)
+        relay.start()
+        code = child.wait()
+        relay.join(DRAIN_SECONDS)
+    if -code in STOP_SIGNALS:  # It arrived before the child had a handler, so before any work.
+        raise StoppedError("Run the same command again to go on.")
+    if code < 0:
+        raise ChildFailedError(128 - code, _describe_crash(module, -code, list(last_lines)))
+    if code:
+        # From its message on, or else the end of its traceback.
+        raise ChildFailedError(code, said=re.split(r"(?m)^(?:Error|Stopped): ", "\n".join(last_lines))[-1])
+
+
+def failure_of(python_arguments: Sequence[object], *, python: str | None = None, **options: Any) -> str | None:
+    """Runs Python, silently unless --verbose is given. If it fails, says how: with its last line, where it has one."""
+    words = [python or sys.executable, *map(str, python_arguments)]
+    if words[1] == "-m":
+        words[:3] = module_command(words[2], python)
+    finished = subprocess.run(words, capture_output=not is_verbose(), errors="replace", check=False, **options)
+    code = finished.returncode
+    if not code:
+        return None
+    last_line = (finished.stderr or "").strip().rpartition("\n")[2]
+    ending = f"exit code {code}" if code > 0 else _signal_name(-code)
+    return ending + (f" ({last_line})" if last_line else "")
+
+
+def _relay(lines: Iterable[str], last_lines: collections.deque[str]) -> None:
+    for line in map(messages.harmless, lines):
+        print(line, end="", file=sys.stderr, flush=True)
+        if line.strip():
+            last_lines.append(line.rstrip()[:500])
+
+
+def _describe_crash(module: str, number: int, last_lines: list[str]) -> str:
+    cure = "Run the same command again to go on; --verbose shows the libraries' logs."
+    if number == signal.SIGKILL:
+        cure = "If memory ran out, lower train.batch_size; otherwise run the same command again to go on."
+    output = "".join(f"\n  {line}" for line in last_lines)
+    return f"{module} was killed by {_signal_name(number)}. {cure}" + (f" Its last output:{output}" if output else "")
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

@@ -1,0 +1,1 @@
+"""Images, masks and records, as bytes and as arrays."""

@@ -1,0 +1,208 @@
+"""Reads image files as people save them into upright height x width x channels arrays, and writes them back."""
+
+import base64
+import dataclasses
+import functools
+import io
+import posixpath
+import re
+import struct
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from configs.errors import InputError
+from pipeline.formats import color_profiles, decoding
+from pipeline.formats.recognition import (  # noqa: F401
+    FORMATS,
+    HEIF_BRANDS,
+    SUFFIXES,
+    UNREAD_SUFFIXES,
+    TooLargeError,
+    UnreadableImageError,
+    looks_like_image,
+)
+from pipeline.formats.samples import EXIF_ORIENTATION, Stored, by_rows, upright  # noqa: F401
+from pipeline.formats.tiffs import TIFF_BITS, TIFF_PHOTOMETRIC, TIFF_PLANAR  # noqa: F401
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray  # Upright, with 1 or 3 channels, as uint8 or uint16, and any alpha laid over white.
+    notes: tuple[str, ...] = ()  # What the file holds and the pixels don't, in phrases that can be counted.
+    is_plain_jpeg: bool = False  # tf.io.decode_jpeg, with INTEGER_ACCURATE, gives these pixels from the same bytes.
+    was_misread: bool = False  # Version 0.1 gave other pixels or none, so its datasets of this file are stale.
+
+
+def read(
+    content: bytes, *, name: str, max_megapixels: float, apply_color_profile: bool = False, turn: bool = True
+) -> Picture:
+    """`turn=False` leaves the pixels as they lie in a JPEG or PNG, whatever its EXIF says."""
+    stored = decoding.decode(content, name=name, max_megapixels=max_megapixels)
+    stored = stored if turn else dataclasses.replace(stored, orientation=1)
+    is_common_jpeg = stored.format == "JPEG" and _is_common_jpeg(content, *stored.samples.shape[:2])
+    return _as_picture(stored, apply_color_profile, is_common_jpeg)
+
+
+def from_pillow(image: Image.Image, *, apply_color_profile: bool = False) -> Picture:
+    """As `read` would take the image's file, as far as Pillow has kept it: it has no 16-bit colour."""
+    if not image.width * image.height:
+        raise UnreadableImageError("it has no pixels")
+    with decoding.reporting_damage("The image"):
+        return _as_picture(decoding.from_pillow(image), apply_color_profile)
+
+
+def from_array(array: np.ndarray) -> Picture:
+    """Height x width, and grey, RGB or RGBA channels last."""
+    if array.dtype not in (np.uint8, np.uint16):
+        cure = "for floats in 0-1, pass np.rint(array * 255)" if array.dtype.kind == "f" else "for 0-255, pass array"
+        raise UnreadableImageError(f"its pixels are {array.dtype}, not uint8 or uint16; {cure}.astype(np.uint8)")
+    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+        raise UnreadableImageError(f"its shape is {array.shape}, not height x width with 1, 3 or 4 channels last")
+    samples = np.atleast_3d(array)
+    return _as_picture(Stored(samples, "", "rgb" if samples.shape[2] > 1 else "gray", array.itemsize * 8), False)
+
+
+def decode(content: bytes, *, name: str, max_megapixels: float) -> np.ndarray:
+    """Upright pixels with 1 or 3 channels, as uint8 or uint16, and any alpha laid over white."""
+    return read(content, name=name, max_megapixels=max_megapixels).pixels
+
+
+def header_size(content: bytes, formats: list[str] | None = None) -> tuple[int, int]:
+    """Width and height as stored, with no pixel decoded."""
+    return decoding.size_of(content, formats)
+
+
+def centre_box(size: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, int, int, int]:
+    """Top, left, height and width of the largest centred box of whole pixels with `target`'s aspect ratio."""
+    (height, width), (target_height, target_width) = size[:2], target[:2]
+    box_height = max(1, min(height, width * target_height // target_width))
+    box_width = max(1, min(width, height * target_width // target_height))
+    return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
+
+
+def centre(pixels: np.ndarray, target: tuple[int, ...]) -> np.ndarray:
+    top, left, height, width = centre_box(pixels.shape, target)
+    return pixels[top : top + height, left : left + width]
+
+
+def fit(
+    pixels: np.ndarray, shape: tuple[int, ...], interpolation: str = "bilinear", how: str = "stretch"
+) -> np.ndarray:
+    """Converts to `shape`'s channels, and resizes all of the picture ("stretch") or its `centre` ("crop")."""
+    _refuse_floats(pixels)
+    height, width, channels = shape
+    if how == "crop":
+        pixels = centre(pixels, shape)
+    if pixels.shape[2] > channels:
+        pixels = by_rows(lambda rows: np.rint(rows @ np.array(LUMA, np.float32)).astype(rows.dtype)[..., None], pixels)
+    if pixels.shape[:2] != (height, width):
+        resample = Image.Resampling[interpolation.upper()]
+        if pixels.dtype == np.uint8:
+            pixels = np.asarray(to_pillow(pixels).resize((width, height), resample)).reshape(height, width, -1)
+        else:  # Pillow has no 16-bit colour, but its float planes hold every 16-bit value.
+            planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
+            resized = (np.asarray(plane.resize((width, height), resample)) for plane in planes)
+            pixels = np.stack([np.rint(plane).astype(np.uint16) for plane in resized], axis=2)
+    return np.ascontiguousarray(np.broadcast_to(pixels, shape))
+
+
+def to_depth(pixels: np.ndarray, dtype: str) -> np.ndarray:
+    """Rescales between uint8 and uint16, so that white stays white: 255 x 257 = 65535."""
+    if pixels.dtype == dtype:
+        return pixels
+    _refuse_floats(pixels)
+    if dtype == "uint16":
+        return pixels.astype(np.uint16) * np.uint16(257)
+    return by_rows(lambda rows: np.rint(rows / 257).astype(np.uint8), pixels)
+
+
+def to_pillow(pixels: np.ndarray) -> Image.Image:
+    """An 8-bit picture of integer pixels, or of floats in 0-1."""
+    if pixels.dtype.kind == "f":
+        pixels = np.rint(np.clip(pixels, 0, 1) * 255).astype(np.uint8)
+    pixels = to_depth(pixels, "uint8")
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def writable_name(name: str, dtype: str) -> str:
+    """`name`, with .png added if its extension names no format that can hold such pixels."""
+    suffixes = {".png", ".tif", ".tiff"} if dtype == "uint16" else SUFFIXES - {".heic", ".heif"}
+    return name if posixpath.splitext(name)[1].lower() in suffixes else f"{name}.png"
+
+
+def encode(pixels: np.ndarray, name: str) -> bytes:
+    """The file for a `writable_name`, in the format of its extension."""
+    image_format = Image.registered_extensions()[posixpath.splitext(name)[1].lower()]
+    if pixels.dtype == np.uint16:
+        import imagecodecs
+
+        encoder = imagecodecs.png_encode if image_format == "PNG" else imagecodecs.tiff_encode
+        return bytes(encoder(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)))
+    options: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
+    file = io.BytesIO()
+    to_pillow(pixels).save(file, image_format, **options.get(image_format, {}))
+    return file.getvalue()
+
+
+def encode_quickly(pixels: np.ndarray) -> bytes:
+    """A PNG that is somewhat larger than `encode`'s, for pictures of many megapixels."""
+    import imagecodecs
+
+    return bytes(
+        imagecodecs.png_encode(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), level=1)
+    )
+
+
+def png_data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def _as_picture(stored: Stored, apply_color_profile: bool, is_common_jpeg: bool = False) -> Picture:
+    pixels, notes = stored.samples, stored.notes
+    if pixels.dtype not in (np.uint8, np.uint16):
+        raise UnreadableImageError(f"its pixels are {pixels.dtype}, with no fixed white; save it as 16-bit PNG or TIFF")
+    if stored.bits not in (8, 16):
+        pixels = by_rows(functools.partial(_filling_its_type, bits=stored.bits), pixels)
+    has_profile = color_profiles.changes_colours(stored.profile, stored.colour_space)
+    is_converted = has_profile and apply_color_profile
+    if is_converted:
+        pixels = by_rows(lambda rows: color_profiles.to_srgb(rows, stored.profile, stored.colour_space), pixels)
+    elif stored.colour_space == "cmyk":
+        pixels = by_rows(_without_inks, pixels)
+    if has_profile and not apply_color_profile:
+        notes += (color_profiles.IGNORED,)
+    if pixels.shape[2] in (2, 4):
+        pixels = by_rows(functools.partial(_over_white, is_premultiplied=stored.is_premultiplied), pixels)
+    is_as_stored = stored.orientation == 1 and stored.colour_space != "cmyk" and not is_converted
+    return Picture(upright(pixels, stored.orientation), notes, is_common_jpeg and is_as_stored, stored.was_misread)
+
+
+def _refuse_floats(pixels: np.ndarray) -> None:
+    if pixels.dtype.kind == "f":
+        raise InputError(f"Pixels must be uint8 or uint16, not {pixels.dtype}: floats in 0-1 would be read as black.")
+
+
+def _is_common_jpeg(content: bytes, height: int, width: int) -> bool:
+    """Baseline or progressive, and ended after its last scan. Pillow reads more kinds than TensorFlow does."""
+    sizes = (header[1] for header in re.finditer(b"\xff[\xc0-\xc2]\x00[\x0b\x11]\x08(.{4})", content, re.DOTALL))
+    return struct.pack(">HH", height, width) in sizes and content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+
+
+def _filling_its_type(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """Rescales so that white stays white: 4095 in 12 bits becomes 65535."""
+    return np.rint(pixels * (np.iinfo(pixels.dtype).max / (2**bits - 1))).astype(pixels.dtype)
+
+
+def _without_inks(cmyk: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.frombytes("CMYK", cmyk.shape[1::-1], to_depth(cmyk, "uint8").tobytes()).convert("RGB"))
+
+
+def _over_white(pixels: np.ndarray, is_premultiplied: bool) -> np.ndarray:
+    white = np.iinfo(pixels.dtype).max
+    opacity = pixels[..., -1:] / np.float32(white)
+    colours = pixels[..., :-1] if is_premultiplied else pixels[..., :-1] * opacity
+    return np.asarray(np.rint(np.minimum(colours + white * (1 - opacity), white)), pixels.dtype)

@@ -1,0 +1,91 @@
+"""Shows a mask over its picture, in the colours of the mask's own palette PNG, with a legend."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from pipeline.formats import images, masks, sheets
+from pipeline.formats.samples import by_rows
+
+OPACITY = 0.5
+MOST_ENTRIES = 24
+LEAST_WIDTH, WIDEST_LABEL = 200, 170
+PICTURE_WIDTH_PER_SCALE = 700  # The legend grows with the picture, so that it can be read when all of it is shown.
+SWATCH, MARGIN = 12, 6
+
+Colours = Sequence[Sequence[int]] | None  # A schema's. Where it has none, they are `masks.palette`'s own.
+
+
+class Entry(NamedTuple):
+    number: int
+    name: str
+    colour: str  # As #rrggbb.
+    share: float  # Of all the mask's pixels.
+
+
+def overlay(picture: np.ndarray, numbers: np.ndarray, colours: Colours = None) -> np.ndarray:
+    """8-bit RGB at the picture's size, to which the mask is stretched. Ignored pixels are left bare.
+
+    `picture` has 1 or 3 channels, of integers or of floats in 0-1. `numbers` may have a last axis of 1.
+    """
+    pixels, table = np.asarray(images.to_pillow(picture).convert("RGB")), masks.palette(colours)
+    fitted = masks.fit(numbers.reshape(*numbers.shape[:2], 1).astype(np.uint8), pixels.shape)
+
+    def blend(rows: np.ndarray) -> np.ndarray:
+        below, own = rows[..., :3], rows[..., 3]
+        mixed = np.rint(table[own] * np.float32(OPACITY) + below * np.float32(1 - OPACITY)).astype(np.uint8)
+        return np.where(own[..., None] == masks.IGNORED, below, mixed)
+
+    return by_rows(blend, np.concatenate([pixels, fitted], axis=2))
+
+
+def legend(numbers: np.ndarray, classes: Sequence[str], colours: Colours = None) -> list[Entry]:
+    """The classes that these pixels hold, the largest first. A number with no name is called by itself."""
+    counts = sum(np.bincount(row.ravel(), minlength=masks.IGNORED + 1) for row in numbers)
+    table, counts = masks.palette(colours), np.asarray(counts)[: masks.IGNORED]
+    names = [*classes, *map(str, range(len(classes), masks.IGNORED))]
+    return [
+        Entry(number, names[number], f"#{table[number].tobytes().hex()}", float(counts[number] / numbers.size))
+        for number in np.argsort(-counts, kind="stable").tolist()
+        if counts[number]
+    ]
+
+
+def with_legend(pixels: np.ndarray, entries: Sequence[Entry]) -> np.ndarray:
+    """An RGB picture with the legend in a strip below it. One that is too narrow for a name is padded on the right."""
+    height, width = pixels.shape[:2]
+    scale = max(1, width // PICTURE_WIDTH_PER_SCALE)
+    strip = _draw_legend(entries, max(width // scale, LEAST_WIDTH))
+    strip = strip.resize((max(width, LEAST_WIDTH), strip.height * scale), Image.Resampling.BICUBIC)
+    whole = np.full((height + strip.height, strip.width, 3), 255, np.uint8)
+    whole[:height, :width], whole[height:] = pixels, strip
+    return whole
+
+
+def draw(picture: np.ndarray, numbers: np.ndarray, classes: Sequence[str], colours: Colours = None) -> np.ndarray:
+    """The overlay with its legend."""
+    return with_legend(overlay(picture, numbers, colours), legend(numbers, classes, colours))
+
+
+def _draw_legend(entries: Sequence[Entry], width: int) -> Image.Image:
+    labels: list[tuple[str | None, str]] = [
+        (entry.colour, sheets.shorten(entry.name, WIDEST_LABEL)) for entry in entries[:MOST_ENTRIES]
+    ]
+    if len(entries) > MOST_ENTRIES:
+        labels.append((None, f"and {len(entries) - MOST_ENTRIES} more"))
+    places, left, top = [], MARGIN, MARGIN
+    for _, text in labels:
+        length = SWATCH + MARGIN + round(sheets.font().getlength(text))
+        if left > MARGIN and left + length > width - MARGIN:
+            left, top = MARGIN, top + sheets.LINE_HEIGHT
+        places.append((left, top))
+        left += length + 2 * MARGIN
+    strip = Image.new("RGB", (width, top + sheets.LINE_HEIGHT), "white")
+    pen = ImageDraw.Draw(strip)
+    for (colour, text), (left, top) in zip(labels, places, strict=True):
+        if colour:
+            pen.rectangle((left, top, left + SWATCH, top + SWATCH), colour, "grey")
+        pen.text((left + SWATCH + MARGIN, top - 1), text, "black", sheets.font())
+    return strip

@@ -1,0 +1,1 @@
+"""Clusters, TPUs and this machine's memory."""

@@ -1,0 +1,123 @@
+"""What every Beam job of ours shares: its flags, its runner, and what its failure says."""
+
+import contextlib
+import importlib.util
+import io
+import os
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options import pipeline_options
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.environments import SubprocessSDKEnvironment
+
+from configs.errors import CommandError, InputError, StoppedError, suggest
+from pipeline.console import processes
+from pipeline.console.command import is_verbose
+from pipeline.files import storage
+from pipeline.preparation import worker_package
+
+LOCAL_RUNNER = "apache_beam.runners.portability.fn_api_runner.FnApiRunner"
+DASK_RUNNER = "apache_beam.runners.dask.dask_runner.DaskRunner"
+# DirectRunner would download Prism first; FnApiRunner is the same model of execution with no download.
+RUNNER_ALIASES = {"": LOCAL_RUNNER, "direct": LOCAL_RUNNER, "fnapi": LOCAL_RUNNER, "dask": DASK_RUNNER}
+WORKER_LOG = "workers.log"
+
+
+def parse_options(flags: Sequence[str], own_flags: Sequence[str] = ()) -> PipelineOptions:
+    """Beam only warns of a flag it doesn't know, which would let a mistyped --data_dir pass."""
+    runner = runner_name(_parse(flags))
+    if runner == "dask":
+        if importlib.util.find_spec("distributed") is None:
+            raise InputError("The Dask runner needs the dask extra. Run `pip install '.[dask]'` in the checkout.")
+        importlib.import_module(DASK_RUNNER.rpartition(".")[0])  # Defines the --dask_* flags.
+    options = _parse([*flags, f"--runner={RUNNER_ALIASES[runner]}"] if runner in RUNNER_ALIASES else flags)
+    parser = pipeline_options._BeamArgumentParser(allow_abbrev=False, conflict_handler="resolve")
+    for group in PipelineOptions.__subclasses__():
+        if "_add_argparse_args" in vars(group):
+            group._add_argparse_args(parser)
+    if unknown := parser.parse_known_args(flags)[1]:
+        name = unknown[0].partition("=")[0]
+        raise InputError(f"There is no flag {name}. {suggest(name, [*own_flags, '--runner'])}")
+    return options
+
+
+def runs_locally(options: PipelineOptions) -> bool:
+    return runner_name(options) == "fnapi"
+
+
+def check_reachable(options: PipelineOptions, folder: str, flag: str) -> None:
+    if runner_name(options) == "dataflow" and not storage.is_remote(folder):
+        raise InputError(f"Dataflow's workers cannot reach {folder}. Pass {flag}=gs://BUCKET/PATH.")
+
+
+def new_pipeline(options: PipelineOptions, work_folder: str, scratch: str, *, predicts: bool = False) -> beam.Pipeline:
+    """Completes the options. Remote workers get our code as a wheel, which needs TensorFlow if the job `predicts`."""
+    given = options.get_all_options(drop_default=True)
+    setup = options.view_as(pipeline_options.SetupOptions)
+    if "save_main_session" not in given:
+        setup.save_main_session = False  # absl's flags don't survive it, and the stages don't need it.
+    if runner_name(options) not in ("fnapi", "dask"):
+        if not (setup.setup_file or setup.extra_packages or given.get("sdk_container_image")):
+            setup.extra_packages = [worker_package.build_wheel(scratch, predicts=predicts)]
+        cloud = options.view_as(pipeline_options.GoogleCloudOptions)
+        if not cloud.temp_location and storage.is_remote(work_folder):
+            cloud.temp_location = storage.join(work_folder, "beam")
+    try:
+        return beam.Pipeline(_process_runner(options, scratch), options=options)
+    except (ValueError, ImportError) as error:
+        raise InputError(
+            f"Beam refused its flags: {error} Dataflow needs the dataflow extra; see docs/data.md."
+        ) from None
+
+
+def carry_out(pipeline: beam.Pipeline, options: PipelineOptions, failure_path: str) -> None:
+    """A worker that fails leaves its message at `failure_path`, since not every runner passes one on."""
+    result = None
+    try:
+        result = pipeline.run()
+        result.wait_until_finish()
+    except BaseException as error:
+        if result is not None and not runs_locally(options):
+            with contextlib.suppress(Exception):  # A job that nobody waits for would still be billed.
+                result.cancel()
+        for kind in (InputError, StoppedError):
+            if isinstance(error, kind):  # Beam has added its step's name.
+                raise kind(str(error).partition(" [while running ")[0]) from None
+        if isinstance(error, CommandError) or not isinstance(error, Exception):
+            raise
+        with contextlib.suppress(FileNotFoundError):
+            raise InputError(storage.read_bytes(failure_path).decode()) from None
+        cause = (str(error).strip() or repr(error)).splitlines()[-1]
+        raise InputError(f"The Beam job failed: {cause}. Run again with --verbose for its log.") from None
+
+
+def _process_runner(options: PipelineOptions, scratch: str) -> Any:
+    """Beam's own worker processes log to the terminal, and would import a pipeline.py in the current folder as ours."""
+    direct = options.view_as(pipeline_options.DirectOptions)
+    if not runs_locally(options) or direct.direct_running_mode != "multi_processing":
+        return None
+    direct.direct_running_mode = None  # Or the runner would put its own command back.
+    command = shlex.join(processes.module_command("apache_beam.runners.worker.sdk_worker_main"))
+    if not is_verbose():
+        command += f" >>{shlex.quote(os.path.join(scratch, WORKER_LOG))} 2>&1"
+    return FnApiRunner(default_environment=SubprocessSDKEnvironment.from_command_string(command))
+
+
+def _parse(flags: Sequence[str]) -> PipelineOptions:
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            options = PipelineOptions(list(flags))
+            options.get_all_options()
+    except SystemExit:
+        raise InputError(f"Beam refused its flags: {complaint.getvalue().rpartition('error: ')[2].strip()}.") from None
+    return options
+
+
+def runner_name(options: PipelineOptions) -> str:
+    runner = options.view_as(pipeline_options.StandardOptions).runner or ""
+    return str(runner).rpartition(".")[2].lower().removesuffix("runner")

@@ -1,0 +1,76 @@
+"""What a dataset's owner should be warned of, for the printed summary and for the report."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.dataset import Dataset
+from pipeline.preparation.splitting import LEAST_FOR_VAL
+
+NAMED = 5
+FEW_EXAMPLES, IMBALANCE, SMALL_VAL = 10, 10, 50
+
+
+class Caution(NamedTuple):
+    text: str  # A sentence, or the heading of `lines`.
+    key: str = ""  # Where the manifest has the lines.
+    lines: Sequence[str] = ()
+
+
+def find(dataset: Dataset) -> Iterator[Caution]:
+    manifest = dataset.manifest
+    counts = manifest["statistics"]["class_counts"]
+    untrained = [name for name, count in counts.get("train", {}).items() if not count]
+    yield from _listed("classes have no training examples", "statistics", untrained)
+    yield from map(Caution, manifest.get("notes", ()))
+    yield from _of_files(manifest)
+    if manifest["settings"].get("val_split") == "careful":
+        yield from _of_a_small_set(dataset, counts)
+
+
+def _of_files(manifest: dict[str, Any]) -> Iterator[Caution]:
+    for key, headline in (("rejected", "files were left out"), ("warnings", "pairs were stretched")):
+        yield from _listed(headline, key, [f"{item['name']}: {item['reason']}" for item in manifest[key]])
+    notes = manifest.get("file_notes", [])
+    for note in notes[:NAMED]:
+        yield Caution(f"In {_files(note['files'])}, such as {note['first'][0]}: {note['reason']}.")
+    if rest := sum(note["files"] for note in notes[NAMED:]):
+        yield Caution(f"In {_files(rest)} more, something was not used (see `file_notes` in the manifest).")
+    leaks = [f"{leak['split']} {leak['id']} is train {leak['train_id']}" for leak in manifest["leaks"]]
+    yield from _listed("held-out pictures leak from train", "leaks", leaks)
+    conflicts = [
+        "; ".join(f"{copy['id']} is {copy['label'] or 'unlabelled'}" for copy in copies[:NAMED])
+        for copies in manifest.get("conflicts", ())
+    ]
+    yield from _listed("pictures are the same under two labels", "conflicts", conflicts)
+
+
+def _of_a_small_set(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iterator[Caution]:
+    if trained := {name: count for name, count in counts.get("train", {}).items() if count}:
+        few = [f"{name}: {count}" for name, count in trained.items() if count < FEW_EXAMPLES]
+        yield from _listed(f"classes have very few training examples, under {FEW_EXAMPLES}", "statistics", few)
+        most, least = max(trained, key=trained.__getitem__), min(trained, key=trained.__getitem__)
+        if trained[most] >= IMBALANCE * trained[least]:
+            sizes = f"{most} has {trained[most]:,} training examples, and {least} has {trained[least]:,}"
+            yield Caution(f"The classes are strongly imbalanced: {sizes}. Judge the model class by class.")
+    if "val" not in dataset.splits:
+        split = dataset.evaluation_split
+        yield Caution(f"There is no val, so {split} will choose the model, and its score will flatter it.")
+        return
+    unmeasured = [name for name, count in trained.items() if count >= LEAST_FOR_VAL and not counts["val"][name]]
+    yield from _listed("classes have no example in val, so nothing measures them", "statistics", unmeasured)
+    if (count := dataset.count("val")) < SMALL_VAL:
+        points = round(100 / math.sqrt(count))  # Two standard errors of a share near a half.
+        yield Caution(
+            f"val has only {count} examples, too small to mean much: a score on it can be off by {points} points "
+            "in 100. Add examples, or raise data.val_fraction."
+        )
+
+
+def _files(count: int) -> str:
+    return f"{count:,} file{'s' * (count != 1)}"
+
+
+def _listed(headline: str, key: str, lines: list[str]) -> Iterator[Caution]:
+    if lines:
+        yield Caution(f"{len(lines)} {headline}", key, lines)

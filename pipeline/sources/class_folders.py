@@ -1,0 +1,167 @@
+"""The layout of one folder per class."""
+
+import collections
+import functools
+from typing import NamedTuple
+
+from pipeline.sources.folders import Folder, children_of, shared_depth, some, words
+from pipeline.sources.items import Contents, Rejection
+from pipeline.sources.labelling import Labelled, add_labelled, id_starts
+from pipeline.sources.splits import (
+    NO_SPLIT,
+    SPLIT_WORDS,
+    UNLABELLED,
+    Place,
+    find_places,
+    is_filler,
+    split_named,
+    splits_among,
+)
+from pipeline.sources.survey import Finding, Survey
+
+CURE = "Put the images in one folder per class, and pass the folder that holds those."
+PLACEHOLDERS = frozenset({"unknown", "none", "all", "no", "label", "labels", "class", "classes", "dummy", "mixed"})
+
+
+class Sorting(NamedTuple):
+    """Where each folder's files belong. The first folder below a split is the class."""
+
+    classed: dict[Folder, Place]
+    unlabelled: set[Folder]
+    stray: dict[Folder, str]  # With the reason.
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({place.below[0] for place in self.classed.values()})
+
+
+def examine(survey: Survey) -> Finding:
+    sorting = sort_folders(survey)
+    names = sorting.classes
+    if len(names) < 2:
+        first = survey.pictures[0].file.name
+        return Finding(f"the source has fewer than two class folders; its first image is {first}", CURE)
+    if not any(place.split for place in sorting.classed.values()) and not set(names) <= set(survey.data.classes or ()):
+        cure = f"{CURE} If these are classes, list them in data.classes."
+        splits = splits_among(set(names), survey.data)
+        if len(set(splits.values())) > 1 and 2 * len(splits) >= len(names):
+            return Finding(f"{some(sorted(splits))} are named for splits, and train has under two class folders", cure)
+        if _are_parts(names):
+            return Finding(f"{some(names)} are named as parts of a set, not as classes", cure)
+    return Finding(f"the folders {some(names)} may be classes", read=functools.partial(_read, survey, sorting))
+
+
+def sort_folders(survey: Survey) -> Sorting:
+    folders = {picture.folder for picture in survey.pictures}
+    places = _unwrapped(find_places(folders, survey.data))
+    trained = {place.below[0].casefold() for place in places.values() if place.split == "train" and place.below}
+    if len({place.below[0] for place in places.values() if place.split == "train" and place.below}) > 1:
+        return _splits_first(places, trained)
+    unlabelled = {folder for folder in folders if _is_given_as_unlabelled(folder, survey)}
+    folders -= unlabelled
+    deepest = max(map(len, folders), default=0)
+    wrapping = min(shared_depth(f for f in folders if len(f) == deepest), shared_depth(f for f in folders if f))
+    classed = {folder: Place((), None, folder[wrapping:]) for folder in folders if len(folder) > wrapping}
+    stray = dict.fromkeys(folders - classed.keys(), "not in a class folder")
+    if len({places[folder].split for folder in classed}) > 1:
+        classed = _splits_inside({folder: places[folder] for folder in classed}, wrapping) or classed
+    return Sorting(classed, unlabelled, stray)
+
+
+def _is_given_as_unlabelled(folder: Folder, survey: Survey) -> bool:
+    return any((survey.data.split_folders or {}).get(name) == UNLABELLED for name in folder)
+
+
+def _unwrapped(places: dict[Folder, Place]) -> dict[Folder, Place]:
+    """Drops a folder that only wraps a split's classes, as in train/images/cats."""
+    inside = collections.defaultdict(set)
+    for place in places.values():
+        if place.split and place.below:
+            inside[place.split].add(place.below)
+    wrapping = shared_depth(inside["train"])
+    if not wrapping or len({below[wrapping] for below in inside["train"] if len(below) > wrapping}) < 2:
+        return places
+    depths = {split: min(wrapping, shared_depth(b[:-1] for b in found)) for split, found in inside.items()}
+    return {f: place._replace(below=place.below[depths.get(place.split or "", 0) :]) for f, place in places.items()}
+
+
+def _splits_first(places: dict[Folder, Place], trained: set[str]) -> Sorting:
+    """train/cats, test/cats."""
+    sorting = Sorting({}, set(), {})
+    for folder, place in places.items():
+        if place.split is None:
+            sorting.stray[folder] = NO_SPLIT
+        elif place.split == UNLABELLED or (place.below and _is_placeholder(place.below[0], trained)):
+            sorting.unlabelled.add(folder)
+        elif place.below:
+            sorting.classed[folder] = place
+    labelled_splits = {place.split for place in sorting.classed.values()}
+    for folder, place in places.items():
+        if place.split and not place.below and place.split in labelled_splits:
+            sorting.stray[folder] = "not in a class folder"
+        elif place.split and not place.below:
+            sorting.unlabelled.add(folder)
+    return sorting
+
+
+def _splits_inside(places: dict[Folder, Place], wrapping: int) -> dict[Folder, Place] | None:
+    """cats/train, cats/test; or cats and dogs beside test/cats."""
+    outer = {folder[wrapping] for folder, place in places.items() if len(place.above) > wrapping}
+    beside = [place for place in places.values() if len(place.above) <= wrapping]
+    if len(outer) < 2 or not all(place.below and place.below[0] in outer for place in beside):
+        return None
+    if not beside and not all(place.split for place in places.values()):
+        return None
+    if any(place.split == UNLABELLED for place in places.values()):
+        return None
+    return {folder: Place((), p.split or "train", p.above[wrapping:] + p.below) for folder, p in places.items()}
+
+
+def _is_placeholder(name: str, trained: set[str]) -> bool:
+    """Loaders demand a class folder, so people put unlabelled files in test/unknown or test/images."""
+    found = words(name)
+    says_nothing = all(word in PLACEHOLDERS or word in SPLIT_WORDS or is_filler(word) for word in found)
+    return name.casefold() not in trained and says_nothing and any(map(str.isalpha, found))
+
+
+def _are_parts(names: list[str]) -> bool:
+    """images_001 and images_002, or HAM_part_1 and HAM_part_2."""
+    forms = {tuple(word for word in words(name) if not word.isdigit()) for name in names}
+    form = next(iter(forms))
+    return len(forms) == 1 and bool(form) and is_filler(form[-1]) and form[-1] not in ("stage", "stg", "v")
+
+
+def _read(survey: Survey, sorting: Sorting) -> Contents:
+    _raise_doubts(survey, sorting)
+    contents = Contents(reading="labels from class folders")
+    starts = id_starts(sorting.classed)
+    found = []
+    for picture in survey.pictures:
+        if place := sorting.classed.get(picture.folder):
+            name = starts[picture.folder] + picture.stem
+            found.append(Labelled(name, place.split or "train", picture.file, place.below[:1]))
+        elif picture.folder in sorting.unlabelled:
+            contents.unlabelled.append(picture.file)
+        else:
+            contents.rejected.append(Rejection(picture.file.name, picture.id, "", sorting.stray[picture.folder]))
+    return add_labelled(contents, found, survey)
+
+
+def _raise_doubts(survey: Survey, sorting: Sorting) -> None:
+    if survey.data.classes or survey.data.layout:
+        return
+    names = sorting.classes
+    cure = "Name what they are in data.split_folders, or confirm them as classes with data.layout=class_folders."
+    odd = [name for name in names if split_named(name) not in (None, "train") and _is_placeholder(name, set())]
+    if odd:
+        survey.doubt(f"Among the class folders, {some(odd)} may be held-out or unlabelled files. {cure}")
+    if any(place.split for place in sorting.classed.values()):
+        return
+    children = children_of(place.below for place in sorting.classed.values())
+    inner = [children.get((name,), set()) for name in names]
+    shared = set.intersection(*inner)
+    if len(shared) > 1 and 2 * len(shared) > max(map(len, inner)):
+        survey.doubt(
+            f"The folders {some(names)} each hold {some(sorted(shared))}, so either level may be the classes. "
+            f"The outer ones may be splits. {cure}"
+        )

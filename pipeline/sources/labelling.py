@@ -1,0 +1,106 @@
+"""Turns files with named labels into numbered examples, whichever layout found them."""
+
+import collections
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from configs.errors import InputError
+from pipeline.sources.folders import Folder, natural_order, plain_text, shared_depth, some
+from pipeline.sources.items import Contents, FileExample, Rejection, SourceFile
+from pipeline.sources.splits import Place
+from pipeline.sources.survey import Survey
+
+
+class Labelled(NamedTuple):
+    id: str
+    split: str
+    file: SourceFile
+    names: tuple[str, ...]
+    columns: tuple[tuple[str, str], ...] = ()
+
+
+def id_starts(places: Mapping[Folder, Place]) -> dict[Folder, str]:
+    """What precedes a file's own name in its id: its folders, without the wrapping ones and the split."""
+    wrapping = shared_depth(place.above for place in places.values())
+    return {folder: "".join(f"{name}/" for name in p.above[wrapping:] + p.below) for folder, p in places.items()}
+
+
+def in_order(examples: Iterable[FileExample]) -> list[FileExample]:
+    return sorted(examples, key=lambda e: (natural_order(name := e.id.casefold()), e.split, name, e.id))
+
+
+def add_examples(contents: Contents, examples: list[FileExample]) -> None:
+    """Adds examples of one file each, but none whose name is not its own."""
+    files = collections.defaultdict(list)
+    for example in examples:
+        files[example.split, example.id].append(example.files[0])
+    for (split, name), alike in files.items():
+        if len(alike) > 1:
+            reason = f"several files have this name: {some(file.name for file in alike)}"
+            contents.rejected += [Rejection(file.name, name, split, reason) for file in alike]
+    contents.examples = in_order(example for example in examples if len(files[example.split, example.id]) == 1)
+
+
+def add_labelled(contents: Contents, found: list[Labelled], survey: Survey, known: Collection[str] = ()) -> Contents:
+    """`known` are the classes that the source declares, with or without examples."""
+    names = {*known, *(name for item in found for name in item.names)}
+    spelling = _spelling(names, {*known, *(name for item in found if item.split == "train" for name in item.names)})
+    contents.classes, numbers = _number(set(spelling.values()), survey)
+    if len(contents.classes) < 2:
+        raise InputError(
+            f"The source has fewer than two classes ({some(contents.classes) or 'none'}) with {contents.reading}. "
+            "Add examples of another class, or give the labels another way."
+        )
+    labels = {given: tuple(sorted({numbers[spelling[name]] for name in given})) for given in {i.names for i in found}}
+    several = contents.has_several_labels = any(len(numbered) != 1 for numbered in labels.values())
+    if several:
+        examples = [FileExample(i.id, i.split, (i.file,), labels=labels[i.names], columns=i.columns) for i in found]
+    else:
+        examples = [FileExample(i.id, i.split, (i.file,), labels[i.names][0], columns=i.columns) for i in found]
+    add_examples(contents, examples)
+    return contents
+
+
+def without_placeholders(found: list[Labelled], contents: Contents) -> list[Labelled]:
+    """A test split that shares no label with train holds stand-ins, such as -1, and is unlabelled."""
+    trained = {name.casefold() for item in found if item.split == "train" for name in item.names}
+    tested = {name.casefold() for item in found if item.split == "test" for name in item.names}
+    if not trained or trained & tested:
+        return found
+    if tested:
+        contents.notes.append(f"No label in test ({some(sorted(tested))}) is in train, so test counts as unlabelled.")
+    contents.unlabelled += [item.file for item in found if item.split == "test"]
+    return [item for item in found if item.split != "test"]
+
+
+def _spelling(names: set[str], trained: set[str]) -> dict[str, str]:
+    """val's `cat` is train's `Cat`, unless letter case tells train's own classes apart."""
+    by_case = collections.defaultdict(list)
+    for name in trained:
+        by_case[name.casefold()].append(name)
+    return {name: alike[0] if len(alike := by_case[name.casefold()]) == 1 else name for name in names}
+
+
+def _number(names: set[str], survey: Survey) -> tuple[tuple[str, ...], dict[str, int]]:
+    classes = tuple(sorted(names))
+    if survey.data.classes:
+        listed = tuple(map(plain_text, survey.data.classes))
+        numbers = {name: number for number, name in enumerate(listed)}
+        if names.isdisjoint(listed):  # Labels that are numbers take the list's names.
+            numbers = {str(number): number for number in range(len(listed))}
+        if missing := [name for name in classes if name not in numbers]:
+            raise InputError(f"data.classes does not list {some(missing)}. List every class, or remove their files.")
+        return listed, numbers
+    if all(name.isdecimal() and len(name) < 20 for name in classes):
+        expected = sorted(classes, key=int)
+        if wrong := [number for number, name in enumerate(classes) if name != expected[number]]:
+            survey.notes.append(
+                f"Classes are numbered in the order of their names as text, so label {wrong[0]} is class "
+                f"`{classes[wrong[0]]}`. data.classes sets another order."
+            )
+    cores = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".").removesuffix(".0") for name in classes}
+    counts = collections.Counter(cores.values())
+    if alike := [name for name in classes if counts[cores[name]] > 1]:
+        survey.notes.append(f"The classes {some(alike)} differ only in spelling. If they are one, spell it one way.")
+    return classes, {name: number for number, name in enumerate(classes)}

@@ -1,0 +1,202 @@
+"""The layout whose labels are in a table beside the pictures, or in one for each split."""
+
+import collections
+import functools
+from typing import NamedTuple
+
+from configs.errors import InputError
+from pipeline.sources import class_folders
+from pipeline.sources.folders import Picture, some
+from pipeline.sources.items import Contents, Rejection
+from pipeline.sources.label_columns import LabelColumns, choose_columns, quoted, read_labels, suggest_separator
+from pipeline.sources.labelling import Labelled, add_labelled, id_starts, without_placeholders
+from pipeline.sources.picture_tables import TABLE_NAME, PictureTable, find_tables
+from pipeline.sources.splits import UNLABELLED, find_places
+from pipeline.sources.survey import Finding, Survey
+
+CURE = "Put a CSV beside the images, with a column of file names and a column called `label`."
+
+
+class _Entry(NamedTuple):
+    """What one row says about one picture."""
+
+    where: str
+    split: str | None
+    names: tuple[str, ...]
+    columns: tuple[tuple[str, str], ...]
+
+
+def examine(survey: Survey) -> Finding:
+    tables, problems = find_tables(survey, survey.pictures)
+    has_rival = (rival := survey.findings.get("class_folders")) is not None and rival.read is not None
+    for problem in problems:
+        if not has_rival:
+            raise InputError(problem)
+        survey.doubt(f"{problem} To take the labels from the class folders, set data.layout=class_folders.")
+    # The lead is the table most likely to have labels; the others must use its columns.
+    ranked = sorted((t for t in tables if t.open_columns), key=lambda t: ("train" not in t.splits, "test" in t.splits))
+    if not ranked:
+        if tables:
+            return Finding(f"{some(table.name for table in tables)} lists files, but no labels", CURE)
+        if others := survey.named(TABLE_NAME):
+            seen = f"no column of {some(file.name for file in others)} names the pictures"
+            return Finding(seen, f"{CURE} data.file_column names the first.", is_near=True)
+        return Finding("there is no table", CURE)
+    choices = [(table, choose_columns(table.table, table.open_columns, survey.data)) for table in ranked]
+    lead, chosen = max(choices, key=lambda choice: choice[1] is not None and choice[1].is_sure)
+    seen = f"{lead.name} names the pictures, and has the columns {quoted(lead.table.header, 30)}"
+    if has_rival:
+        if _repeats_folders(lead, chosen, survey):
+            if not (chosen and survey.data.strict and _labels_more(tables, chosen, survey)):
+                return Finding(f"{lead.name} says what the class folders say")
+            survey.findings["class_folders"] = Finding("the tables say what the class folders say, and more")
+        elif not (chosen and chosen.is_sure):
+            if not survey.data.group_column:  # Then that is what the table is there for.
+                survey.doubt(f"{seen}. If it has the labels, set data.label_column; if not, data.layout=class_folders.")
+            return Finding(seen)
+    if chosen is None:
+        cure = "Name the label's column in data.label_column, or list the flag columns there."
+        return Finding(f"{seen}, but which holds the labels is not clear", cure, is_near=True)
+    if chosen.are_flags and not survey.data.label_column:  # A split may lack the column of a class that it lacks.
+        alike = [other for _, other in choices if other and other.are_flags and set(other.titles) & set(chosen.titles)]
+        chosen = chosen._replace(titles=tuple(dict.fromkeys(title for other in alike for title in other.titles)))
+    for table, own in choices:
+        if own and own.is_sure and all(table.table.find(title) is None for title in chosen.titles):
+            raise InputError(
+                f"{lead.name} has labels in {chosen}, but {table.name} in {own}. "
+                "Give them the same titles, or choose with data.label_table."
+            )
+    return Finding(f"{lead.name} has labels in {chosen}", read=functools.partial(_read, survey, tables, chosen))
+
+
+def add_columns(contents: Contents, survey: Survey) -> None:
+    """Gives the examples of another layout the columns, and the splits, of any table that names their files."""
+    first_files = {example.files[0].name for example in contents.examples}
+    tables, problems = find_tables(survey, [p for p in survey.pictures if p.file.name in first_files])
+    if problems and survey.data.group_column:
+        raise InputError(problems[0])
+    rows = {}
+    for table in tables:
+        chosen = choose_columns(table.table, table.open_columns, survey.data) if contents.classes else None
+        columns = table.other_columns(chosen.titles if chosen and chosen.is_sure else ())
+        for found, split, cells in zip(table.found, table.splits, columns, strict=True):
+            if len(found) == 1 and (cells or found[0].file.name not in rows):
+                rows[found[0].file.name] = split, cells
+    has_splits = any(example.split != "train" for example in contents.examples)
+    for number, example in enumerate(contents.examples):
+        split, cells = rows.get(example.files[0].name, (None, example.columns))
+        split = split if split and split != UNLABELLED and not has_splits else example.split
+        contents.examples[number] = example._replace(split=split, columns=cells)
+    if rows:
+        is_split = not has_splits and any(example.split != "train" for example in contents.examples)
+        contents.reading += f"; {'splits and ' if is_split else ''}columns from {some(t.name for t in tables)}"
+
+
+def _repeats_folders(table: PictureTable, chosen: LabelColumns | None, survey: Survey) -> bool:
+    """Whether the table sorts the pictures just as the class folders do, whatever it calls the classes."""
+    classed = class_folders.sort_folders(survey).classed
+    places = [classed.get(found[0].folder) if len(found) == 1 else None for found in table.found]
+    columns: list[list[object]] = [list(read_labels(table.table, chosen, survey.data))] if chosen else []
+    if not (chosen and chosen.is_sure):
+        columns += [list(table.table.column(index)) for index in table.open_columns]
+    for values in columns:
+        pairs = {(place.below[0].casefold(), value) for place, value in zip(places, values, strict=True) if place}
+        if pairs and len(pairs) == len({name for name, _ in pairs}) == len({value for _, value in pairs}):
+            return True
+    return False
+
+
+def _labels_more(tables: list[PictureTable], chosen: LabelColumns, survey: Survey) -> bool:
+    """Whether a table labels files that lie in no class folder, as test.csv may."""
+    unlabelled = class_folders.sort_folders(survey).unlabelled
+    labelling = [table for table in tables if table.open_columns and table.table.find(chosen.titles[0]) is not None]
+    return any(found[0].folder in unlabelled for table in labelling for found in table.found if found)
+
+
+def _read(survey: Survey, tables: list[PictureTable], chosen: LabelColumns) -> Contents:
+    contents = Contents()
+    entries: dict[Picture, list[_Entry]] = collections.defaultdict(list)
+    listed: set[Picture] = set()
+    labelled: dict[str, set[Picture]] = {}
+    for table in tables:
+        labels = read_labels(table.table, chosen, survey.data) if table.open_columns else [None] * len(table.found)
+        rows = zip(table.table.rows, table.found, table.splits, labels, table.other_columns(chosen.titles), strict=True)
+        for (line, cells), found, split, names, columns in rows:
+            where, text = f"{table.name}, line {line}", cells[table.file_column]
+            if names is None or split == UNLABELLED:
+                listed.update(found)
+            elif len(found) == 1:
+                entries[found[0]].append(_Entry(where, split, names, columns))
+                labelled.setdefault(table.name, set()).add(found[0])
+            else:
+                problem = f"may mean {some(picture.file.name for picture in found)}" if found else "names no picture"
+                contents.rejected.append(Rejection(text or where, text or where, split or "", f"{where}, {problem}"))
+        for line, cells in table.missing if table.name in labelled else ():
+            where, text = f"{table.name}, line {line}", cells[table.file_column]
+            contents.rejected.append(Rejection(text or where, text or where, "", f"{where}, names no picture"))
+    _refuse_rivals(labelled)
+    contents.reading = f"labels from {some(labelled or (table.name for table in tables))}, {chosen}"
+    found_labels = without_placeholders(_collect(entries, listed, list(labelled), contents, survey), contents)
+    if not (found_labels or contents.rejected):
+        raise InputError(f"No row of {tables[0].name} has a label in {chosen}. Fill it in, or set data.label_column.")
+    if not found_labels:
+        return contents
+    add_labelled(contents, found_labels, survey, known=chosen.titles if chosen.are_flags else ())
+    _add_notes(contents, chosen, survey)
+    return contents
+
+
+def _refuse_rivals(labelled: dict[str, set[Picture]]) -> None:
+    owners: dict[Picture, str] = {}
+    for name, pictures in labelled.items():
+        others = [owners[picture] for picture in pictures if picture in owners]
+        if others and 2 * len(others) > min(len(pictures), len(labelled[others[0]])):
+            raise InputError(f"{others[0]} and {name} label the same pictures. Choose with data.label_table.")
+        owners |= dict.fromkeys(pictures, name)
+
+
+def _collect(
+    entries: dict[Picture, list[_Entry]], listed: set[Picture], names: list[str], contents: Contents, survey: Survey
+) -> list[Labelled]:
+    places = find_places((picture.folder for picture in survey.pictures), survey.data)
+    starts = id_starts({folder: places[folder] for folder in {picture.folder for picture in entries}})
+    no_row = f"no row of {some(names)} names it alone"
+    found = []
+    for picture in survey.pictures:
+        rows, split = entries.get(picture), places[picture.folder].split or "train"
+        if not rows and (picture in listed or picture.folder not in starts):
+            contents.unlabelled.append(picture.file)
+        elif not rows:
+            contents.rejected.append(Rejection(picture.file.name, picture.id, split, no_row))
+        elif (split := rows[0].split or split) == UNLABELLED:
+            contents.unlabelled.append(picture.file)
+        elif len(rows) > 1 and (problem := _disagreement(rows, survey)):
+            contents.rejected.append(Rejection(picture.file.name, picture.id, split, problem))
+        else:
+            labels = rows[0].names if len(rows) == 1 else tuple(name for row in rows for name in row.names)
+            found.append(Labelled(starts[picture.folder] + picture.stem, split, picture.file, labels, rows[0].columns))
+    return found
+
+
+def _disagreement(rows: list[_Entry], survey: Survey) -> str | None:
+    for row in rows[1:]:
+        if row.split != rows[0].split:
+            return f"{rows[0].where} and {row.where} put it in different splits"
+        if row.names != rows[0].names and not survey.data.label_separator:
+            return f"{rows[0].where} and {row.where} label it differently (with data.label_separator set, it gets both)"
+    return None
+
+
+def _add_notes(contents: Contents, chosen: LabelColumns, survey: Survey) -> None:
+    if not chosen.is_sure:
+        contents.notes.append(
+            f"The {chosen} is taken for the label, as there is no other. data.label_column confirms it."
+        )
+    if contents.has_several_labels and (bare := sum(not example.labels for example in contents.examples)):
+        contents.notes.append(f"{bare:,} rows have no label set. They count as pictures of none of the classes.")
+    is_one_value = not (chosen.are_flags or contents.has_several_labels or survey.data.label_separator)
+    if is_one_value and (separator := suggest_separator(contents.classes)):
+        example = next(name for name in contents.classes if separator in name)
+        contents.notes.append(
+            f"`{example}` is read as one class. If it is several, add --set='data.label_separator=\"{separator}\"'."
+        )

@@ -1,0 +1,102 @@
+"""What reaches the terminal when something goes wrong."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from configs.errors import InputError
+from pipeline.console import command, messages, processes
+from tests.support.commands import CHECKOUT, call, finish, start
+
+LOADING = """
+import os
+from pipeline.console.command import hidden_stderr
+with hidden_stderr():
+    os.write(2, b"last words\\n")
+    {}
+"""
+
+
+def outcome(action, capsys, values=None):
+    code = command.run_command(lambda *_: action(), values or command.base_flags(), [], usage="")
+    return code, "".join(capsys.readouterr())
+
+
+def fail(error):
+    raise error
+
+
+@pytest.mark.parametrize(("ending", "is_shown"), [("os.abort()", True), ("import absent", True), ("pass", False)])
+def test_what_a_library_prints_while_it_loads_is_shown_only_if_it_fails(ending, is_shown):
+    Path("loading.py").write_text(LOADING.format(ending))
+    assert ("last words" in finish(start("loading")).text) == is_shown
+
+
+def test_a_crashed_child_is_reported_by_its_signal_and_last_output():
+    Path("crash.py").write_text("import os\nos.write(2, b'first\\n' * 99 + b'bad \\x1b[2Jpointer\\n')\nos.abort()")
+    with pytest.raises(processes.ChildFailedError, match=r"(?s)killed by SIGABRT.*bad \\u001b\[2Jpointer") as caught:
+        processes.run_module("crash", [])
+    assert caught.value.exit_code == 134
+    assert str(caught.value).count("first") < processes.LAST_LINES
+    assert processes.failure_of(["-m", "crash"]).startswith("SIGABRT (bad ")
+
+
+def test_control_characters_are_escaped_in_every_message(capsys):
+    name = "a\x1b]0;title\x07\x9b\r\u202e"
+
+    def speak():
+        command.log.warning("%s", name)
+        raise InputError(f"{name}\n  next")
+
+    shown = r"a\u001b]0;title\u0007\u009b\u000d\u202e"
+    assert outcome(speak, capsys) == (2, f"Warning: {shown}\nError: {shown}\n  next\n")
+    assert "\x1b" not in call("pipeline.prepare", f"--source=no{name}").text
+
+
+@given(st.text())
+def test_escaping_keeps_printable_text_and_leaves_no_control(text):
+    escaped = messages.harmless(text)
+    assert escaped == text or not text.isprintable()
+    assert not any(ord(letter) < 32 or 127 <= ord(letter) < 160 for letter in escaped if letter not in "\n\t")
+
+
+def test_a_library_s_own_error_for_a_full_disk_is_explained(capsys):
+    error = RuntimeError(f"{tempfile.gettempdir()}/tmpabcd1234/variables; No space left on device")
+    code, text = outcome(lambda: fail(error), capsys)
+    assert (code, "is full" in text, "TMPDIR" in text) == (2, True, True)
+    with pytest.raises(RuntimeError):
+        outcome(lambda: fail(RuntimeError("a fault of ours")), capsys)
+
+
+@pytest.mark.slow
+def test_a_full_temporary_folder_is_named(tmp_path):
+    (tmp_path / "small").mkdir()
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=24k none small && exec "$@"', "sh"]
+    if subprocess.run(["sh", "-c", '"$@"', "sh", *mounted, "true"], capture_output=True).returncode:
+        pytest.skip("this machine lets no test mount a small disk")
+    words = ["env", f"TMPDIR={tmp_path}/small", f"PYTHONPATH={CHECKOUT}", sys.executable, "-m", "shardline", "run"]
+    words += ["--config=times_table", "--train_steps=2", "--engine=strategy", "--set=runtime.xla=false"]
+    process = subprocess.Popen([*mounted, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    finish(process).refused(f"temporary folder {tmp_path}/small", "TMPDIR")
+
+
+def test_under_a_root_a_cure_names_that_flag(capsys):
+    from pipeline.run import define_flags
+
+    error = InputError("Choose another --model_dir. Or run `shardline prepare` with that --data_dir.")
+    expected = "Error: Choose another --root. Or run `shardline prepare` with that --data_dir.\n"
+    assert outcome(lambda: fail(error), capsys, define_flags()) == (2, expected)
+
+
+def test_a_command_runs_off_the_main_thread(capsys):
+    outcomes = []
+    thread = threading.Thread(target=lambda: outcomes.append(outcome(lambda: None, capsys)))
+    thread.start()
+    thread.join()
+    assert outcomes == [(0, "")]

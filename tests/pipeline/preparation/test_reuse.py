@@ -1,0 +1,116 @@
+"""A source that grows or stays the same: what is read again, and that the result equals a fresh one."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+
+from configs.errors import InputError
+from configs.loader import load_config
+from pipeline.console.processes import module_command
+from pipeline.dataset import Dataset
+from pipeline.files import storage
+from pipeline.preparation import build
+from pipeline.sources.source import locate
+from tests.support.commands import snapshot
+from tests.support.pictures import encoded, manifest, picture, prepare, write
+
+SMALL = ["--set=data.size=32", "--set=data.shard_megabytes=0.02", "--direct_num_workers=1"]
+
+
+def photos(numbers):
+    return {f"{'bc'[n % 2]}/{n}.jpg": encoded(picture(n, 36, 48), "JPEG") for n in numbers}
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the files that are read whole from now on."""
+    names, read_bytes = [], storage.read_bytes
+
+    def spy(path, start=0, length=None):
+        names.extend([os.path.basename(path)] * (length is None))
+        return read_bytes(path, start, length)
+
+    monkeypatch.setattr(storage, "read_bytes", spy)
+    return names
+
+
+def spoil(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("preset", ["images", "photos"])
+def test_only_new_and_edited_files_are_decoded_and_the_result_equals_a_fresh_one(preset, reads):
+    config = [f"--config={preset}", *SMALL]
+    deep = imagecodecs.png_encode(picture(99).astype(np.uint16) * 250)
+    source = write("source", photos(range(40)) | {"b/deep.png": deep, "b/empty.jpg": b""})
+    prepare(source, config=config).succeeded()
+    (source / "b/deep.png").unlink()
+    write(source, {"a/new class.jpg": photos([50])["b/50.jpg"], "b/2.jpg": photos([52])["b/52.jpg"]})
+    shutil.copy(source / "c/1.jpg", source / "c/copy.jpg")
+    reads.clear()
+    prepare(source, config=config).succeeded()
+    assert {name for name in reads if name.endswith(".jpg")} == {"new class.jpg", "2.jpg", "empty.jpg"}
+    prepare(source, config=config, data_dir="fresh").succeeded()
+    assert snapshot("data") == snapshot("fresh")
+
+    spoil(next(Path("data").glob("*/train-00000.tfrecord")))
+    spoil(next(Path("data").glob("*/facts/of-train-00001")))
+    assert "damaged" in prepare(source, config=config).succeeded().text
+    assert snapshot("data") == snapshot("fresh")
+
+
+def test_a_folder_named_for_its_fingerprint_draws_on_its_siblings(reads):
+    config = load_config("images", ["data.source=source"])
+    for numbers in (range(10), [10]):
+        write("source", photos(numbers))
+        reads.clear()
+        build.prepare(config, f"root/data/{build.fingerprint(locate(config), config)[:12]}")
+    assert [name for name in reads if name.endswith(".jpg")] == ["10.jpg"]
+
+
+def test_untouched_shards_are_not_read_but_damage_that_a_reader_finds_is_repaired(reads):
+    config = ["--config=images", *SMALL]
+    prepare(write("source", photos(range(10))), config=config).succeeded()
+    shard = next(Path("data").glob("*/train-00000.tfrecord"))
+    spoil(shard)
+    later = shard.stat().st_ctime_ns + 1
+    os.utime("data/manifest.json", ns=(later, later))  # As if the disk had done it, which changes no time.
+    reads.clear()
+    assert "up to date" in prepare("source", config=config).succeeded().text
+    assert not [name for name in reads if name.endswith((".tfrecord", ".jpg"))]
+    with pytest.raises(InputError, match=shard.name):
+        Dataset.open("data").verify()
+    assert "damaged" in prepare("source", config=config).succeeded().text
+    Dataset.open("data").verify()
+
+
+@pytest.mark.parametrize(("extra_band", "verdict"), [("unspecified", "misread"), ("unassalpha", "up to date")])
+def test_a_released_dataset_is_read_again_only_if_a_tiff_was_misread(extra_band, verdict):
+    source, config = write("source", photos(range(4))), ["--config=images", *SMALL]
+    bands = np.dstack([picture(9), picture(8)[..., :1]]).astype(np.uint16) * 257
+    tifffile.imwrite(source / "b/bands.tif", bands, photometric="rgb", extrasamples=[extra_band])
+    prepare(source, config=config).succeeded()
+    added = ("reading", "reuse_key", "notes", "unlabelled", "file_notes", "conflicts")
+    Path("data/manifest.json").write_text(json.dumps({k: v for k, v in manifest().items() if k not in added}))
+    assert verdict in prepare(source, config=config).succeeded().text
+
+
+@pytest.mark.slow
+def test_worker_processes_are_quiet_and_ignore_a_users_own_pipeline_file():
+    source, config = write("source", photos(range(300))), ["--config=photos", *SMALL[:2]]
+    prepare(source, config=config).succeeded()
+    Path("pipeline.py").write_text("raise SystemExit('this is not Shardline')")
+    flags = ["--direct_num_workers=2", "--direct_running_mode=multi_processing", "--data_dir=processes"]
+    words = [*module_command("pipeline.prepare"), *config, f"--source={source}", *flags]
+    text = subprocess.check_output(words, stderr=subprocess.STDOUT, text=True)
+    assert len(text.splitlines()) < 10, text
+    assert snapshot("processes") == snapshot("data")
