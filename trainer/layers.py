@@ -5,7 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from trainer import cpu_convolutions, randomness
+from trainer import randomness
+from trainer.kernels import cpu_convolutions
 
 
 class Conv2D(keras.layers.Conv2D):

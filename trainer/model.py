@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -10,10 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from configs.schema import Config
-from pipeline.dataset import Schema
+from pipeline.dataset import FieldKind, Schema
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
+
+FEATURES = "features"
 
 
 class Update(NamedTuple):
@@ -40,6 +42,7 @@ class Summary:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     pictures: dict[str, bytes] = dataclasses.field(default_factory=dict)  # PNG files, by name.
     text: list[str] = dataclasses.field(default_factory=list)
+    intervals: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)  # 95%, of `metrics`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,13 +54,50 @@ class Results:
     title: str  # For pictures: the config, the split and the step.
     batches: Iterator[Arrays]  # It can be read once.
     read_split: Callable[[str], Iterator[Arrays]]
+    wants_intervals: bool = False  # Only of a final evaluation, so that those during training stay cheap.
+
+
+class Measure(abc.ABC):
+    """Metrics of a whole split that are no mean over its examples, such as mean IoU.
+
+    They follow from a few numbers kept for each example. So evaluation can work them out for any choice of examples,
+    which gives them intervals, slices and a baseline.
+    """
+
+    class_families: ClassVar[Mapping[str, str]] = {}  # {"miou": "iou"}: a class's slice shows iou/<class> as its miou.
+
+    @abc.abstractmethod
+    def keep(self, batch: Arrays) -> Arrays:
+        """From a batch with its predictions, small arrays with a row per example."""
+
+    @abc.abstractmethod
+    def values(self, kept: Arrays) -> dict[str, float]:
+        """Of some rows of what was kept, in which an example may come twice. NaN where a metric is undefined."""
+
+    def least_intervals(self, kept: Arrays) -> dict[str, tuple[float, float]]:
+        """What the intervals must cover. They come from resampling, which sees no doubt where nothing went wrong."""
+        return {}
+
+    def example_values(self, kept: Arrays) -> Arrays:
+        """Columns for examples.csv. One named as the ranking metric picks the worst examples."""
+        return {}
+
+
+def output_kind(name: str, value: tf.Tensor, declared: Mapping[str, FieldKind]) -> FieldKind:
+    """The one default, for outputs that their model does not declare: four dimensions make a picture."""
+    default: FieldKind = "text" if value.dtype == tf.string else "picture" if value.shape.rank == 4 else "numbers"
+    return declared.get(name, default)
 
 
 class Model(abc.ABC):
-    """Batches hold `input` and `target`, or `image` and `label`. Pixels are float32 in 0-1."""
+    """Batches hold the fields in `schema.kinds`, such as `input` and `target`. Pixels are float32 in 0-1."""
 
-    ranking_metric: ClassVar[str | None] = None  # Chooses the best checkpoint; if None, the first of metrics() by name.
+    ranking_metric: str | None = None  # Chooses the best checkpoint; if None, the first of metrics() by name.
     higher_is_better: ClassVar[bool] = False
+    tie_breaking_metric: ClassVar[str | None] = None  # Between checkpoints that rank alike; lower is better.
+    sums_in_order: ClassVar[bool] = False  # See kernels.ordered_sums. Off, the rounding is that of release 0.1.
+    averages_views: ClassVar[bool] = False  # Whether predict() follows evaluate.test_time_augmentation.
+    output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_kind.
 
     def __init__(self, config: Config, schema: Schema) -> None:
         self.config, self.schema = config, schema
@@ -74,7 +114,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def predict(self, inputs: tf.Tensor) -> Tensors:
-        """Outputs by name, a row per example. Those of rank 4 are pictures in 0-1."""
+        """Outputs by name, a row per example. Pictures are in 0-1, and masks int32 with one channel."""
 
     @abc.abstractmethod
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
@@ -86,9 +126,55 @@ class Model(abc.ABC):
     def initialize(self, sample: Arrays) -> None:  # noqa: B027
         """May set weights from a sample of the training data, before the first step."""
 
+    def weigh_classes(self, counts: np.ndarray, examples: int) -> None:  # noqa: B027
+        """May set weights from how many of all the training examples each class has, before the first step."""
+
+    def calibrated_weights(self) -> list[Any]:
+        """Those that `calibrate` sets. Training must not use them."""
+        return []
+
+    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> None:  # noqa: B027
+        """Makes choices on val, such as thresholds, before a checkpoint is evaluated or exported.
+
+        Each `read_val()` gives the split with the predictions of the weights as they are then.
+        """
+
+    def measures(self) -> list[Measure]:
+        return []
+
     def summarize(self, results: Results) -> Summary:
         """Metrics, pictures and text about a whole split."""
         return Summary()
 
     def signatures(self) -> dict[str, Signature]:
         return {}
+
+
+class FrozenFeatureModel(Model):
+    """A model whose first part never learns, so that it runs once an example and not once a step.
+
+    It is built twice. With pictures in its schema it is whole, as the export needs it. With the field `features`
+    in their place it is only the part that learns, and that is what is trained and evaluated.
+    """
+
+    @property
+    def takes_features(self) -> bool:
+        return self.schema.input_field == FEATURES
+
+    @abc.abstractmethod
+    def frozen_features(self, pictures: tf.Tensor) -> tf.Tensor:
+        """[batch, width]"""
+
+    @property
+    @abc.abstractmethod
+    def feature_width(self) -> int: ...
+
+    def pooled(self, features: np.ndarray) -> np.ndarray:
+        """One example's features as a short vector, for drift."""
+        return features
+
+    def feature_schema(self) -> Schema:
+        schema = self.schema
+        truths = {name: kind for name, kind in schema.kinds.items() if name != schema.input_field}
+        shapes: dict[str, tuple[int, ...]] = {FEATURES: (self.feature_width,)}
+        return Schema(schema.kind, shapes, "float32", schema.classes, {FEATURES: "numbers", **truths})

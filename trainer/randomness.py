@@ -1,6 +1,7 @@
 """Random numbers as a hash of counters, so that they don't depend on the engine, XLA or the number of replicas.
 
 TensorFlow's own stateless ops give different numbers with and without XLA; integer arithmetic does not.
+None of it is in int32, which TensorFlow would do on the host even when the step runs on a GPU.
 """
 
 import contextlib
@@ -54,14 +55,14 @@ class Random:
         """float32 in [low, high), of shape [batch, *shape]."""
         self._draws += 1
         rows = hash32(self._purpose, self._draws, self._keys)
-        words = _mix(rows[:, None] + hash32(tf.range(math.prod(shape)))[None, :])
+        words = _mix(rows[:, None] + hash32(tf.range(math.prod(shape), dtype=tf.int64))[None, :])
         # The top 24 bits, which a float32 holds exactly.
         unit = tf.cast(tf.bitcast(tf.bitwise.right_shift(words, np.uint32(8)), tf.int32), tf.float32) * 2.0**-24
         return tf.reshape(low + unit * (high - low), (-1, *shape))
 
     def integers(self, low: int, high: int) -> tf.Tensor:
         """int32 from low to high, both included, of shape [batch]."""
-        return low + tf.cast(self.uniform(high=high - low + 1), tf.int32)
+        return tf.cast(low + tf.cast(self.uniform(high=high - low + 1), tf.int64), tf.int32)
 
     def coins(self) -> tf.Tensor:
         return self.uniform() < 0.5

@@ -12,14 +12,19 @@ from pathlib import Path
 from types import ModuleType
 
 from configs.errors import CommandError, InputError, suggest
-from pipeline.command import is_verbose
+from pipeline.console.command import is_verbose
 from trainer.model import Model
 
 BUILT_IN = {
     "pix2pix": "trainer.models.pix2pix:Pix2Pix",
+    "sharp": "trainer.models.sharp:Sharp",
+    "masks": "trainer.models.masks:Masks",
+    "masks_finetune": "trainer.models.masks_finetune:MasksFinetune",
     "autoencoder": "trainer.models.autoencoder:Autoencoder",
     "convnet": "trainer.models.convnet:ConvNet",
     "fast_convnet": "trainer.models.fast_convnet:FastConvNet",
+    "photos": "trainer.models.photos:Photos",
+    "photos_finetune": "trainer.models.photos_finetune:PhotosFinetune",
     "times_table": "trainer.models.times_table:TimesTable",
 }
 

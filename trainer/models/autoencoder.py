@@ -9,16 +9,19 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipeline import sheets
-from pipeline.command import printable
-from trainer import charts
+from pipeline.console.command import printable
+from pipeline.formats import sheets
+from trainer.metrics import intervals
 from trainer.model import Arrays, Model, Results, Signature, Summary, Tensors
+from trainer.reporting import charts
 
 SAMPLES = 10
 MAX_POINTS = 10_000
 
 
 class Autoencoder(Model):
+    output_kinds = {"output": "picture"}
+
     def build(self) -> dict[str, keras.Model]:
         shape, widths, code_size = self.schema.shapes["image"], self.settings.widths, self.settings.code_size
         encoder = [keras.Input(shape), keras.layers.Flatten(), *_dense_stack(widths, code_size)]
@@ -47,11 +50,13 @@ class Autoencoder(Model):
     def summarize(self, results: Results) -> Summary:
         pca = _Pca(results.read_split("train"), self.settings.code_size)
         train, _ = _collect(results.read_split("train"), pca, limit=MAX_POINTS)
-        own, pca_mse = _collect(results.batches, pca, limit=results.examples)
+        own, pca_errors = _collect(results.batches, pca, limit=results.examples)
         rows = [own[name][:SAMPLES] for name in ("image", "output", "pca_output")]
         sheet = sheets.draw_sheet(rows, title=results.title, row_labels=["original", "autoencoder", "PCA"])
         codes = self._draw_codes({"train": train, results.split: own}, results.title)
-        return Summary({"pca_mse": pca_mse}, {"reconstructions": sheet, "codes": codes})
+        found = {"pca_mse": interval} if (interval := intervals.of_mean(pca_errors)) else {}
+        pictures = {"reconstructions": sheet, "codes": codes}
+        return Summary({"pca_mse": float(pca_errors.mean())}, pictures, intervals=found)
 
     def _encode(self, image: tf.Tensor) -> Tensors:
         return {"code": self.networks["encoder"](image)}
@@ -94,17 +99,16 @@ class _Pca:
         return {"pca_code": code, "pca_output": (code @ self.directions.T + self.mean).reshape(images.shape)}
 
 
-def _collect(batches: Iterable[Arrays], pca: _Pca, limit: int) -> tuple[dict[str, list[Any]], float]:
-    """The first points and pictures, and PCA's error per pixel over at least `limit` examples."""
+def _collect(batches: Iterable[Arrays], pca: _Pca, limit: int) -> tuple[dict[str, list[Any]], np.ndarray]:
+    """The first points and pictures, and PCA's error per pixel for each of at least `limit` examples."""
     kept: dict[str, list[Any]] = collections.defaultdict(list)
-    count, error = 0, 0.0
+    errors: list[float] = []
     for batch in batches:
         batch = {**batch, **pca.apply(batch["image"])}
         for name in ("label", "code", "pca_code", "image", "output", "pca_output"):
-            room = (SAMPLES if batch[name].ndim == 4 else MAX_POINTS) - len(kept[name])
+            room = (SAMPLES if name in ("image", "output", "pca_output") else MAX_POINTS) - len(kept[name])
             kept[name].extend(batch[name][:room])
-        count += len(batch["image"])
-        error += np.square(batch["pca_output"] - batch["image"]).mean(axis=(1, 2, 3)).sum()
-        if count >= limit:
+        errors.extend(np.square(batch["pca_output"] - batch["image"]).mean(axis=(1, 2, 3)))
+        if len(errors) >= limit:
             break
-    return kept, error / count
+    return kept, np.array(errors)

@@ -7,17 +7,25 @@ import numpy as np
 import tensorflow as tf
 
 from configs.errors import InputError
-from pipeline.command import printable
-from trainer import charts
+from pipeline.artifacts import metric_text
+from pipeline.console.command import printable
+from trainer import views
+from trainer.metrics import classification, intervals
 from trainer.model import Model, Results, Summary, Tensors
+from trainer.reporting import charts
 
 MAX_CHARTED_CLASSES = 30
+
+
+def show_share(share: float, count: int) -> str:
+    return metric_text.show(share, intervals.of_share(share, count))
 
 
 class Classifier(Model):
     ranking_metric = "accuracy"
     higher_is_better = True
     label_smoothing = 0.0
+    averages_views = True
 
     @abc.abstractmethod
     def network(self, image_shape: tuple[int, ...], class_count: int) -> keras.Model:
@@ -26,6 +34,11 @@ class Classifier(Model):
     def build(self) -> dict[str, keras.Model]:
         if not self.schema.classes:
             raise InputError(f"{self.settings.name} is a classifier, so it needs data.kind=classes.")
+        if "label" not in self.schema.kinds:
+            raise InputError(
+                f"{self.settings.name} gives one label a picture, but this data does not have exactly one. "
+                "For several labels, use --config=photos."
+            )
         return {"classifier": self.network(self.schema.shapes["image"], len(self.schema.classes))}
 
     def losses(self, batch: Tensors) -> Tensors:
@@ -35,26 +48,30 @@ class Classifier(Model):
         return {"loss": tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(targets, logits))}
 
     def predict(self, inputs: tf.Tensor) -> Tensors:
-        return {"probabilities": tf.nn.softmax(self._logits(inputs, training=False))}
+        return {"probabilities": tf.nn.softmax(self._predicted_logits(inputs))}
 
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
         return {"accuracy": tf.equal(tf.argmax(predictions["probabilities"], 1, tf.int32), batch["label"])}
 
     def summarize(self, results: Results) -> Summary:
-        classes = self.schema.classes
         pairs = [(batch["label"], batch["probabilities"].argmax(axis=1)) for batch in results.batches]
         labels, guesses = map(np.concatenate, zip(*pairs, strict=True))
-        totals = np.bincount(labels, minlength=len(classes))
-        right = np.bincount(labels[labels == guesses], minlength=len(classes))
+        classes = self.schema.classes
+        right, totals, _ = classification.class_counts(labels, guesses, len(classes))
         accuracy = {name: right[label] / totals[label] for label, name in enumerate(classes) if totals[label]}
         listed = ", ".join(
-            f"{printable(name)} {value:.1%}" for name, value in [*accuracy.items()][:MAX_CHARTED_CLASSES]
+            f"{printable(classes[label])} {show_share(right[label] / totals[label], totals[label])}"
+            for label in np.flatnonzero(totals)[:MAX_CHARTED_CLASSES]
         )
         return Summary(
             {f"accuracy/{name}": value for name, value in accuracy.items()},
             {"confusion": self._draw_confusion(labels, guesses, totals - right, results.title)},
             [f"Accuracy per class: {listed}{', ...' if len(accuracy) > MAX_CHARTED_CLASSES else ''}"],
         )
+
+    def _predicted_logits(self, inputs: tf.Tensor) -> tf.Tensor:
+        wanted = self.config.evaluate.test_time_augmentation
+        return views.averaged(lambda images: self._logits(images, training=False), inputs, wanted)
 
     def _logits(self, images: tf.Tensor, *, training: bool) -> tf.Tensor:
         logits = self.networks["classifier"](images, training=training)

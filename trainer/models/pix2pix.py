@@ -6,12 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from pipeline import sheets
-from pipeline.exports import FULL_RESOLUTION
+from pipeline.artifacts.exports import FULL_RESOLUTION
+from pipeline.formats import sheets
 from trainer.layers import Conv2D, Conv2DTranspose, Dropout, InstanceNormalization
+from trainer.metrics.sliced_wasserstein import PatchDistance
+from trainer.metrics.structural_similarity import structural_similarity
 from trainer.model import Model, Results, Signature, Summary, Tensors, Update
-from trainer.sliced_wasserstein import PatchDistance
-from trainer.structural_similarity import structural_similarity
 
 DROPOUT_LAYERS = 3
 SAMPLES = 8
@@ -19,6 +19,7 @@ SAMPLES = 8
 
 class Pix2Pix(Model):
     ranking_metric = "swd"  # L1 rewards blur.
+    output_kinds = {"output": "picture"}
 
     def build(self) -> dict[str, keras.Model]:
         shape = self.schema.shapes["input"]
@@ -65,7 +66,9 @@ class Pix2Pix(Model):
             for name, row in rows.items():
                 row.extend(batch[name][: SAMPLES - len(row)])
         sheet = sheets.draw_sheet([*rows.values()], title=results.title, row_labels=["input", "prediction", "target"])
-        return Summary({"swd": distance.result()}, {"samples": sheet})
+        swd = distance.result()
+        interval = distance.interval(swd) if results.wants_intervals else None
+        return Summary({"swd": swd}, {"samples": sheet}, intervals={"swd": interval} if interval else {})
 
     def signatures(self) -> dict[str, Signature]:
         return {

@@ -1,0 +1,113 @@
+"""The masks presets, on tiny random backbones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from tests.support import backbones, photos
+from tests.support.commands import ENGINES, call, run_here, task
+from tests.support.masks import VOID, fibres
+from tests.support.presets import shrunk
+from tests.support.tiny import assert_identical, state
+from trainer import randomness
+from trainer.learning.built_model import BuiltModel
+from trainer.learning.step_schema import step_schema
+from trainer.models import masks
+
+
+def small(preset="masks", backbone=backbones.dinov2, steps=40):
+    settings = {"data.size": "[48,64]", "data.channels": 1, "data.ignore_label": VOID, "model.width": 8}
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    kept = [flag for flag in photos.small(preset, backbone, steps=steps) if "size" not in flag]
+    return [*kept, *flags, "--batch_size=4", "--source=source"]
+
+
+@pytest.fixture
+def model():
+    config = shrunk("masks", "data.label_count=3")
+    return BuiltModel(config, step_schema(config)).model
+
+
+def test_the_losses_follow_their_definitions_and_ignored_pixels_move_nothing(model):
+    random = np.random.default_rng(0)
+    logits, mask = tf.constant(random.normal(0, 3, (2, 5, 6, 3)), tf.float32), random.choice([0, 0, 2, 255], (2, 5, 6))
+
+    def losses_and_gradient(mask):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            losses = model.pixel_losses(logits, tf.constant(mask[..., None]))
+        return {name: float(loss) for name, loss in losses.items()}, tape.gradient(losses["loss"], logits).numpy()
+
+    losses, gradient = losses_and_gradient(mask)
+    truth, probabilities = mask[mask < 3], tf.nn.softmax(logits).numpy()[mask < 3]
+    weights = (np.bincount(truth)[truth] / len(truth) + 0.002) ** -model.class_balance
+    surprises = -np.log(probabilities[np.arange(len(truth)), truth])
+    ious = [p[truth == c].sum() / np.maximum(p, truth == c).sum() for c, p in enumerate(probabilities.T) if c != 1]
+    assert losses["cross_entropy"] == pytest.approx(np.average(surprises, weights=weights), 1e-5)
+    assert losses["overlap"] == pytest.approx(1 - np.mean(ious), 1e-5)
+    np.testing.assert_array_equal(gradient.any(axis=3), mask < 3)
+
+    losses, gradient = losses_and_gradient(np.full_like(mask, 255))
+    assert set(losses.values()) == {0}
+    assert not gradient.any()
+
+
+@pytest.mark.parametrize(("cells", "pixels"), [(24, 336), (18, 256), (3, 33)])
+def test_a_window_keeps_pixels_under_their_cells_and_reaches_both_edges(cells, pixels):
+    with randomness.using(randomness.Random(tf.range(200))):
+        of_cells, of_pixels = (places.numpy() for places in masks._draw_window(cells, pixels, 0.5))
+    assert (set(of_cells.ravel()), set(of_pixels.ravel())) == (set(range(cells)), set(range(pixels)))
+    assert np.abs((of_cells.mean(axis=1) + 0.5) * pixels / cells - (of_pixels.mean(axis=1) + 0.5)).max() <= 2
+
+
+def test_augmenting_is_refused_since_the_features_would_not_move_with_the_mask():
+    task(*small(), "--model_dir=run", "--set=augment.flip_horizontal=true").refused("--config=masks_finetune")
+
+
+@pytest.mark.slow
+def test_thin_grey_fibres_are_learned_served_and_predicted_at_their_own_size(monkeypatch):
+    run_here(monkeypatch)
+    fibres("source", train=12, val=4)
+    hurried = ["--set=optimizers.head.learning_rate=0.1", "--set=train.evaluate_every=0"]
+    call("pipeline.run", *small(steps=100), *hurried, "--root=root", "--set=export.formats=tflite").succeeded()
+    (model_dir,) = Path("root/model").iterdir()
+    metrics = json.loads((model_dir / "metrics.json").read_text())["metrics"]
+    assert metrics["miou"] == pytest.approx((metrics["iou/0"] + metrics["iou/1"]) / 2)
+    assert metrics["iou/1"] > 0.7
+    profile = json.loads(next(Path("root/serving/1").rglob("data_profile.json")).read_text())
+    assert len(profile["features"]["whole"]["mean"]) < 200  # Of a cell, and not of the whole grid and the pixels.
+    formats = json.loads(next(Path("root/serving/1").rglob("shardline.json")).read_text())["formats"]
+    assert [row["metric"] for row in formats[1:]] == pytest.approx([metrics["miou"]] * 2, abs=0.03)
+
+    task(f"--model_dir={model_dir}", "--mode=predict", "--input=source/val/images", "--output_dir=out").succeeded()
+    truth, found = (np.array([Image.open(f"{f}/{n}.png") for n in range(4)]) for f in ("source/val/masks", "out"))
+    assert found.shape == (4, 60, 80)
+    assert ((truth == 1) & (found == 1)).sum() / ((truth == 1) | (found == 1) & (truth != VOID)).sum() > 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine):
+    fibres("source", train=6, val=2)
+    flags = ["--mode=train", f"--engine={engine}"]
+    task(*small(steps=6), *flags, "--model_dir=unbroken").succeeded()
+    task(*small(steps=6), *flags, "--model_dir=resumed", "--train_steps=3").succeeded()
+    shutil.rmtree("backbone")
+    task("--model_dir=resumed", "--train_steps=6", *flags).succeeded()
+    assert_identical(state("resumed"), state("unbroken"))
+    assert not any("/backbone/" in key for key in state("resumed"))
+
+
+@pytest.mark.slow
+def test_fine_tuning_moves_the_backbone():
+    fibres("source", train=6, val=2)
+    odd_size = "--set=data.size=[45,62]"
+    task(*small("masks_finetune", backbones.resnet, 3), odd_size, "--mode=train", "--model_dir=run").succeeded()
+    gradients = [value for key, value in state("run").items() if key.startswith("slots/backbone/")]
+    assert gradients
+    assert all(gradient.any() for gradient in gradients)

@@ -1,0 +1,1 @@
+"""Loading TensorFlow, and the ops that run in place of its own."""

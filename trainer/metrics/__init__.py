@@ -1,0 +1,1 @@
+"""Measures of pictures and predictions that several models share."""

@@ -1,0 +1,58 @@
+"""Whether two models differ beyond noise. Both answered the same examples, so what is tested is each one's change."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.artifacts.outcomes import Difference
+from trainer.metrics import intervals
+
+CHANCE = 0.05
+ROUNDING = 1e-6  # Of a value: two exports of one model can differ by this much.
+
+
+class Series(NamedTuple):
+    """One model's metric, on any choice of a split's examples."""
+
+    of: Callable[[np.ndarray], float]
+    each: np.ndarray | None = None  # Where the metric is a mean, its value for each example.
+    width: int = 1  # How many numbers an example adds to the work of `of`.
+
+    @classmethod
+    def mean_of(cls, each: np.ndarray) -> "Series":
+        return cls(lambda rows: float(each[rows].mean(dtype=np.float64)), each)
+
+
+def between(metric: str, higher_is_better: bool, old: Series, new: Series, rows: np.ndarray) -> Difference:
+    served, candidate = (value if math.isfinite(value := side.of(rows)) else None for side in (old, new))
+    better = worse = None
+    if served is None or candidate is None:
+        is_beyond_noise = False
+    elif old.each is None or new.each is None:
+        resamples = intervals.affordable_resamples(len(rows) * new.width)
+        found = intervals.resampled(lambda own: {metric: new.of(rows[own]) - old.of(rows[own])}, len(rows), resamples)
+        is_beyond_noise = _excludes_zero(found.get(metric))
+    else:
+        before, after = old.each[rows].astype(np.float64), new.each[rows].astype(np.float64)
+        gains = np.where(np.isclose(after, before, ROUNDING, 0), 0, after - before) * (1 if higher_is_better else -1)
+        better, worse = int((gains > 0).sum()), int((gains < 0).sum())
+        if np.isin(gains, (-1, 0, 1)).all():
+            is_beyond_noise = sign_test(better, worse) < CHANCE
+        else:
+            is_beyond_noise = _excludes_zero(intervals.of_mean(gains))
+    return Difference(metric, higher_is_better, len(rows), served, candidate, better, worse, is_beyond_noise)
+
+
+def sign_test(better: int, worse: int) -> float:
+    """McNemar's exact test: how often fair coins would split the changed examples at least this unevenly."""
+    count = better + worse
+    ways = (
+        math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1) for k in range(min(better, worse) + 1)
+    )
+    return min(1, 2 * sum(math.exp(way - count * math.log(2)) for way in ways))
+
+
+def _excludes_zero(interval: intervals.Interval | None) -> bool:
+    return interval is not None and (interval[0] > 0 or interval[1] < 0)

@@ -1,0 +1,97 @@
+"""95% intervals for what a metric would be on more examples like these. The same numbers give the same interval."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+Interval = tuple[float, float]
+
+NORMAL_QUANTILE = 1.959964
+SEED = 0
+RESAMPLES, FEWEST_RESAMPLES = 400, 30
+RESAMPLED_NUMBERS = 20_000_000  # What one bootstrap may go through: a second or two.
+MOST_RESAMPLED_VALUES = 1000  # The mean of more is as good as normal.
+_FIRST_QUANTILES = (12.7062, 4.3027, 3.1824, 2.7764)
+
+
+def of_share(share: float, count: float) -> Interval:
+    """Wilson's score interval, which stays wide when every example is right."""
+    spare = NORMAL_QUANTILE**2 / count
+    centre, reach = share + spare / 2, math.sqrt(spare * share * (1 - share) + spare**2 / 4)
+    return _holding(share, (max(0, (centre - reach) / (1 + spare)), min(1, (centre + reach) / (1 + spare))))
+
+
+def of_mean(values: np.ndarray) -> Interval | None:
+    """None where the values cannot tell: one of them alone, or one that is not finite."""
+    values, count = np.asarray(values, np.float64), len(values)
+    if not count or not np.isfinite(values).all():
+        return None
+    if ((values == 0) | (values == 1)).all():
+        return of_share(float(values.mean()), count)
+    if count < 2:
+        return None
+    interval = around(float(values.mean()), float(values.std(ddof=1)) / math.sqrt(count), count)
+    if count > MOST_RESAMPLED_VALUES:
+        return interval
+    # Student's interval is too short on the side of a long tail, and the bootstrap's on few examples.
+    return widest(interval, _middle(values[_generator().randint(count, size=(RESAMPLES, count))].mean(axis=1)))
+
+
+def affordable_resamples(cost: int) -> int:
+    """`cost` is how many numbers one resample goes through."""
+    return min(max(RESAMPLED_NUMBERS // cost, FEWEST_RESAMPLES), RESAMPLES)
+
+
+def resampled(
+    values_of: Callable[[np.ndarray], Mapping[str, float]], count: int, resamples: int = RESAMPLES
+) -> dict[str, Interval]:
+    """The bootstrap, for metrics that `values_of` works out from the rows of some examples."""
+    if count < 2:
+        return {}
+    generator, found = _generator(), {}
+    draws = [values_of(generator.randint(count, size=count)) for _ in range(resamples)]
+    for name, value in values_of(np.arange(count)).items():
+        drawn = np.array([draw.get(name, np.nan) for draw in draws], np.float64)
+        drawn = drawn[np.isfinite(drawn)]
+        if math.isfinite(value) and len(drawn) > 1:
+            error = float(drawn.std(ddof=1)) * math.sqrt(count / (count - 1))
+            found[name] = widest(around(float(value), error, min(count, len(drawn))), _middle(drawn))
+    return found
+
+
+def jackknifed(value: float, without_each: np.ndarray) -> Interval:
+    """From what the metric is without each of several equal groups of examples."""
+    groups = len(without_each)
+    return around(value, math.sqrt((groups - 1) * without_each.var()), groups)
+
+
+def around(value: float, standard_error: float, count: int) -> Interval:
+    """Student's interval, where `count` independent values gave the error."""
+    reach = _student_quantile(count - 1) * standard_error
+    return value - reach, value + reach
+
+
+def widest(first: Interval, second: Interval) -> Interval:
+    return min(first[0], second[0]), max(first[1], second[1])
+
+
+def _holding(value: float, interval: Interval) -> Interval:
+    """Rounding can leave a share of 0 or 1 just outside its own interval."""
+    return widest(interval, (value, value))
+
+
+def _middle(draws: np.ndarray) -> Interval:
+    low, high = np.percentile(draws, (2.5, 97.5))
+    return float(low), float(high)
+
+
+def _generator() -> np.random.RandomState:
+    return np.random.RandomState(SEED)  # The legacy generator, because NumPy has frozen its numbers for good.
+
+
+def _student_quantile(freedom: int) -> float:
+    """At 97.5%. Past the table, the Cornish-Fisher series is within 0.1%."""
+    if freedom <= len(_FIRST_QUANTILES):
+        return _FIRST_QUANTILES[freedom - 1]
+    return NORMAL_QUANTILE + 2.37227 / freedom + 2.82250 / freedom**2 + 2.55585 / freedom**3
