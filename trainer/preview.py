@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from absl import flags
 
 from configs.loader import DEFAULT_PRESET, load_config
-from pipeline import command, storage
+from pipeline.console import command
+from pipeline.files import storage
 
 SIDE = 5
 
@@ -26,12 +27,13 @@ def _draw(values: flags.FlagValues, _: list[str]) -> None:
     config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
     output = storage.normalize(values.output or f"runs/previews/{config.name}.png")
 
-    from trainer import runtime, training_data
+    from trainer.kernels import runtime
+    from trainer.running import training_data
 
     dataset = training_data.open_dataset(config, values.data_dir)
     runtime.load_tensorflow()
 
-    from trainer.fed_examples import draw_fed_examples
+    from trainer.running.fed_examples import draw_fed_examples
 
     storage.write_bytes(output, draw_fed_examples(dataset, config, SIDE))
     command.log.info("Picture: %s", output)

@@ -1,6 +1,6 @@
 """A local preview that speaks TensorFlow Serving's REST protocol, and picks up newly pushed versions.
 
-python -m trainer.serve --export_dir=ROOT/serving [--port=N]
+shardline serve --export_dir=ROOT [--port=N]
 """
 
 import socket
@@ -12,15 +12,17 @@ from collections.abc import Sequence
 from absl import flags
 
 from configs.errors import InputError, StoppedError
-from pipeline import command, storage
-from trainer.runtime import load_tensorflow
+from pipeline.artifacts import places
+from pipeline.console import command
+from pipeline.files import storage
+from trainer.kernels.runtime import load_tensorflow
 
 POLL_SECONDS = 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     values = command.base_flags()
-    flags.DEFINE_string("export_dir", "runs/demo/serving", "A folder of numbered versions, or one version.", values)
+    flags.DEFINE_string("export_dir", "runs/demo/serving", "A root, a run, a folder of versions, or one.", values)
     flags.DEFINE_integer("port", 8501, "0 picks a free one.", 0, 65535, flag_values=values)
     flags.DEFINE_string("host", "127.0.0.1", "The address to listen on. The server checks no identity.", values)
     return command.run_command(_serve, values, arguments, usage=__doc__)
@@ -35,15 +37,15 @@ def _serve(values: flags.FlagValues, _: list[str]) -> None:
             f"Cannot listen on {values.host}:{values.port}: {error.strerror}. Pick another --port."
         ) from None
     with listener:
+        places.find_export(values.export_dir)  # A wrong path is refused before the wait for TensorFlow.
         load_tensorflow()
 
-        import waitress
-
         from trainer.serving.app import create_app
-        from trainer.serving.models import Watcher
+        from trainer.serving.connections import create_server
+        from trainer.serving.watcher import Watcher
 
         watcher = Watcher(storage.normalize(values.export_dir))
-        server = waitress.create_server(create_app(watcher), sockets=[listener], ident="shardline")
+        server = create_server(create_app(watcher), listener)
         threading.Thread(target=server.run, daemon=True).start()
         command.log.info("Serving version %s at http://%s:%d/", watcher.model.version, *listener.getsockname()[:2])
         try:

@@ -12,7 +12,7 @@ from absl import flags
 from configs.errors import InputError
 from configs.loader import DEFAULT_PRESET, load_config
 from configs.schema import check_divides
-from pipeline import command
+from pipeline.console import command
 from trainer.tpu_compiling.hardware import TPU_TYPES
 
 
@@ -28,7 +28,7 @@ def _check(values: flags.FlagValues, _: list[str]) -> None:
     tpu = TPU_TYPES[values.tpu_type]
     batch_size = config.train.batch_size or config.train.batch_per_replica * tpu.replicas
 
-    from trainer.runtime import load_tensorflow
+    from trainer.kernels.runtime import load_tensorflow
 
     check_divides(batch_size, tpu.replicas)
     if not all(map(importlib.util.find_spec, ("jax", "libtpu"))):

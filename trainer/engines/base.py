@@ -2,21 +2,22 @@
 
 import abc
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 
 from configs.errors import InputError, StoppedError
 from pipeline.dataset import Dataset
-from pipeline.tpus import Tpu
-from trainer import batches
-from trainer.built_model import BuiltModel, State
+from pipeline.machines.tpus import Tpu
+from trainer.engines.conductor import Conductor
+from trainer.inputs import batches
+from trainer.inputs.recipe import Recipe
+from trainer.kernels import runtime
+from trainer.learning.built_model import BuiltModel, State
 from trainer.model import Arrays
-from trainer.recipe import Recipe
 
-if TYPE_CHECKING:
-    from trainer.supervisor import Supervisor
+StateSource = State | Callable[[], State]  # A function lets the engine free the arrays once they are on the device.
 
 
 class Engine(abc.ABC):
@@ -25,8 +26,8 @@ class Engine(abc.ABC):
     replicas = 1
 
     @abc.abstractmethod
-    def train(self, recipe: Recipe, dataset: Dataset, state: State, supervisor: "Supervisor") -> None:
-        """Runs steps from `state` for as long as the supervisor says. It empties `state`, to free its memory."""
+    def train(self, recipe: Recipe, dataset: Dataset, state: StateSource, supervisor: Conductor) -> None:
+        """Runs steps from `state` for as long as the supervisor says. It leaves `state` as it was."""
 
     def infer(self, host: BuiltModel, dataset: Dataset, split: str, batch_size: int) -> Iterator[Arrays]:
         """BuiltModel.infer over a split in padded batches, with the weights in `host`."""
@@ -34,22 +35,29 @@ class Engine(abc.ABC):
             yield {name: value.numpy() for name, value in host.compiled_infer(stored).items()}
 
 
+def own_state(source: StateSource) -> State:
+    return dict(source() if callable(source) else source)
+
+
 def default_device() -> str:
-    return "1 GPU" if tf.config.list_physical_devices("GPU") else "CPU"
+    return "1 GPU" if runtime.default_device_type() == "GPU" else "CPU"
 
 
 def resolve_tpu(tpu: Tpu) -> Any:
     try:
-        return tf.distribute.cluster_resolver.TPUClusterResolver(tpu.address)
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu.address)
+        resolver.master()  # Only now is a name looked up.
     except Exception as error:  # The client's errors have no common class.
         raise no_tpu(tpu, error) from None
+    return resolver
 
 
 def no_tpu(tpu: Tpu, cause: object) -> InputError:
-    return InputError(
-        f"TensorFlow finds no TPU at {tpu.address}: {str(cause).strip().splitlines()[0]} "
-        "Check --tpu, run `python -m trainer.doctor`, or remove --use_tpu."
-    )
+    first_line = str(cause).strip().partition("\n")[0].rstrip(".")
+    cure = "Check --tpu, run `shardline doctor`, or remove --use_tpu."
+    if not tpu.is_local and "://" not in tpu.address:
+        cure += " A name works only from a Compute Engine VM in the TPU's zone; elsewhere pass --tpu=grpc://HOST:8470."
+    return InputError(f"TensorFlow finds no TPU at {tpu.address}: {first_line}. {cure}")
 
 
 @contextlib.contextmanager
@@ -59,7 +67,7 @@ def explained_failures(dataset: Dataset, recipe: Recipe) -> Iterator[None]:
     except tf.errors.ResourceExhaustedError:
         raise InputError(
             f"The device ran out of memory at a batch of {recipe.batch_size}. "
-            "Lower --batch_size or runtime.memory_megabytes, or set runtime.precision=bfloat16."
+            "Lower --batch_size or runtime.memory_megabytes, raise train.accumulate, or set runtime.precision=bfloat16."
         ) from None
     except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
         raise connection_lost(error.message.strip().splitlines()[0]) from None

@@ -4,28 +4,28 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from pipeline.dataset import Dataset
-from trainer.built_model import State, as_view
 from trainer.engines import loops
-from trainer.engines.base import Engine, default_device, explained_failures
+from trainer.engines.base import Engine, StateSource, default_device, explained_failures, own_state
+from trainer.engines.conductor import Conductor
 from trainer.engines.hook import SupervisorHook, load_variables, run_options, v1
-from trainer.learner import Learner
-from trainer.optimizers import zero_variable
-from trainer.recipe import Recipe
-from trainer.streams import training_stream
-from trainer.supervisor import Supervisor
+from trainer.inputs.recipe import Recipe
+from trainer.kernels import runtime
+from trainer.learning.built_model import State, as_view
+from trainer.learning.learner import Learner
+from trainer.learning.optimizers import zero_variable
 
 
 class EstimatorEngine(Engine):
     name = "estimator"
 
     def __init__(self) -> None:
-        self.devices = default_device()
+        self.devices, self.device_type = default_device(), runtime.default_device_type()
 
-    def train(self, recipe: Recipe, dataset: Dataset, state: State, supervisor: Supervisor) -> None:
+    def train(self, recipe: Recipe, dataset: Dataset, state: StateSource, supervisor: Conductor) -> None:
+        recipe = loops.settled(recipe, self.device_type)
         resident = loops.ResidentData(dataset, recipe) if loops.fits_in_memory(dataset, recipe) else None
         arguments: list[tf.Tensor] = []  # The loop's: a count and, for resident data, a plan.
 
@@ -35,31 +35,32 @@ class EstimatorEngine(Engine):
             count = min(count, resident.max_count)
             return {arguments[0]: count, arguments[1]: resident.plan(step, count)}
 
-        hook = SupervisorHook(supervisor, state, start_call)
+        hook = SupervisorHook(supervisor, own_state(state), start_call)
 
         def input_fn() -> dict[str, Any]:
             """The whole source and not one batch, because the loop in the graph draws many batches a run."""
             if resident is None:
-                iterator = v1.data.make_initializable_iterator(training_stream(dataset, recipe, supervisor.step))
+                stream = loops.stream_to(self.device_type, dataset, recipe, supervisor.step)
+                iterator = v1.data.make_initializable_iterator(stream)
                 hook.on_start = lambda session: session.run(iterator.initializer)
                 return {"iterator": iterator}
-            pool = {name: zero_variable(spec.shape, spec.dtype, name) for name, spec in resident.specs.items()}
+            with tf.device(f"/{self.device_type}:0"):  # Estimator would put all that an input_fn makes on the host.
+                pool = {name: zero_variable(spec.shape, spec.dtype, name) for name, spec in resident.specs.items()}
             hook.on_start = lambda session: load_variables(session, pool, resident.read())
             return pool
 
         def model_fn(features: dict[str, Any], mode: str) -> Any:
-            hook.learner = Learner(recipe, v1.train.get_global_step(), on_cpu="CPU" in self.devices)
+            hook.learner = Learner(recipe, v1.train.get_global_step(), on_cpu=self.device_type == "CPU")
             arguments.append(v1.placeholder(tf.int32, ()))
             if resident is None:
                 loop = loops.streaming_loop(hook.learner, features["iterator"])
             else:
-                arguments.append(v1.placeholder(tf.int32, resident.plan_shape))
+                arguments.append(v1.placeholder(resident.plan_spec.dtype, resident.plan_shape))
                 loop = resident.loop(hook.learner, features)
-            # The hook loads the whole state. Run as initializers, zeros would stay in memory as constants.
-            for key, variable in hook.learner.state_variables.items():
-                state.setdefault(key, np.broadcast_to(np.zeros((), variable.dtype.name), variable.shape))
             hook.read_state = _reader_without_copies(hook.learner.state_variables)
-            skipped = set(map(id, [*hook.learner.state_variables.values(), *features.values()]))
+            # The hook loads these. Run as initializers, their first values would stay in memory as constants.
+            loaded = (hook.learner.state_variables, hook.learner.built.frozen, features)
+            skipped = {id(variable) for variables in loaded for variable in variables.values()}
             others = v1.variables_initializer([v for v in v1.global_variables() if id(v) not in skipped])
             always_ready = dict.fromkeys(("ready_op", "ready_for_local_init_op"), tf.constant([], tf.string))
             # The hook reads the losses from the learner, so Estimator is shown none.
@@ -71,8 +72,16 @@ class EstimatorEngine(Engine):
             )
 
         with tempfile.TemporaryDirectory() as scratch, explained_failures(dataset, recipe), supervisor.in_charge():
-            config = tf.estimator.RunConfig(**run_options(scratch))
+            config = tf.estimator.RunConfig(session_config=_session_config(), **run_options(scratch))
             tf.estimator.Estimator(model_fn, config=config).train(input_fn, hooks=[hook])
+
+
+def _session_config() -> Any:
+    """The loop is a function, which is optimised as it is first called. Inlined, it takes three times as long."""
+    config = v1.ConfigProto(allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    return config
 
 
 def _reader_without_copies(variables: dict[str, tf.Variable]) -> Callable[[Any], State]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainer.built_model import BuiltModel, State, as_view
 from trainer.engines.base import connection_lost
-from trainer.learner import Learner
-from trainer.supervisor import Supervisor
+from trainer.engines.conductor import Conductor
+from trainer.learning.built_model import BuiltModel, State, as_view
+from trainer.learning.learner import Learner
 
 v1 = tf.compat.v1
 
@@ -43,6 +43,11 @@ def load_variables(session: Any, variables: dict[str, tf.Variable], values: dict
         session.run(list(initializers.values()), {op.inputs[1]: values[key] for key, op in initializers.items()})
 
 
+def load_frozen(session: Any, built: BuiltModel) -> None:
+    """Weights that no checkpoint holds. They are fed, since as constants they would stay in the graph as well."""
+    load_variables(session, built.frozen, built.frozen_values())
+
+
 def fetch_variables(session: Any, variables: dict[str, tf.Variable]) -> State:
     groups = (session.run({key: variables[key] for key in keys}) for keys in _in_groups(variables))
     return {key: as_view(value) for group in groups for key, value in group.items()}
@@ -71,8 +76,9 @@ class SupervisorHook(tf.compat.v1.train.SessionRunHook):
 
     learner: Learner
 
-    def __init__(self, supervisor: Supervisor, state: State, start_call: Callable[[Any, int, int], Any]) -> None:
-        self._supervisor, self._state, self._start_call = supervisor, state, start_call
+    def __init__(self, supervisor: Conductor, state: State, start_call: Callable[[Any, int, int], Any]) -> None:
+        self._supervisor, self._start_call = supervisor, start_call
+        self._state: State | None = state
         self.on_start: Callable[[Any], None] = lambda _: None
         self.read_state = lambda session: fetch_variables(session, self.learner.state_variables)
 
@@ -81,14 +87,22 @@ class SupervisorHook(tf.compat.v1.train.SessionRunHook):
         self._report = self.learner.report_taker()()
 
     def after_create_session(self, session: Any, coordinator: Any) -> None:
-        if not self._state:  # Estimator reconnects by itself, but to variables that have lost their values.
+        if self._state is None:  # Estimator reconnects by itself, but to variables that have lost their values.
             raise connection_lost("the session was lost")
-        load_variables(session, self.learner.state_variables, self._state)
-        self._state.clear()
+        variables = self.learner.state_variables
+        zeros = {key: np.broadcast_to(np.zeros((), v.dtype.name), v.shape) for key, v in variables.items()}
+        load_variables(session, variables, zeros | self._state)
+        self._state = None
+        load_frozen(session, self.learner.built)
         self.on_start(session)
+        if not self._supervisor.next_count():
+            coordinator.request_stop()
 
     def before_run(self, context: Any) -> Any:
-        count = max(1, self._supervisor.next_count())
+        count = max(1, self._supervisor.next_count())  # A signal may have come since the last run, but this one is due.
+        if self.learner.recipe.config.train.max_minutes:
+            end = np.asarray(self._supervisor.schedule_end)
+            load_variables(context.session, {"end": self.learner.schedule_end}, {"end": end})
         return v1.train.SessionRunArgs([], self._start_call(context.session, self._supervisor.step, count))
 
     def after_run(self, context: Any, _: Any) -> None:

@@ -7,19 +7,21 @@ from typing import Any
 import tensorflow as tf
 
 from configs.errors import InputError
-from pipeline import cluster
-from pipeline.command import STOP_SIGNALS, hidden_stderr, log
+from pipeline.console.command import STOP_SIGNALS, hidden_stderr, log
 from pipeline.dataset import Dataset
-from pipeline.tpus import Tpu
-from trainer import batches
-from trainer.built_model import BuiltModel, State, read_variables, write_variables
+from pipeline.machines import cluster
+from pipeline.machines.tpus import Tpu
 from trainer.engines import loops
-from trainer.engines.base import Engine, default_device, explained_failures, no_tpu, resolve_tpu
-from trainer.learner import Learner
+from trainer.engines.base import Engine, StateSource, default_device, explained_failures, no_tpu, own_state, resolve_tpu
+from trainer.engines.conductor import Conductor
+from trainer.inputs import batches
+from trainer.inputs.recipe import Recipe
+from trainer.inputs.streams import training_stream
+from trainer.kernels import runtime
+from trainer.learning.built_model import BuiltModel, State, read_variables, write_variables
+from trainer.learning.learner import Learner
+from trainer.learning.moving_statistics import Average, shared_statistics
 from trainer.model import Arrays, Tensors
-from trainer.recipe import Recipe
-from trainer.streams import training_stream
-from trainer.supervisor import Supervisor
 
 
 def create_strategy(tpu: Tpu | None, cpu_replicas: int) -> Any:
@@ -46,14 +48,15 @@ def create_strategy(tpu: Tpu | None, cpu_replicas: int) -> Any:
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
         devices = [f"CPU:{index}" for index in range(cpu_replicas)]
         return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
-    return tf.distribute.MirroredStrategy() if len(tf.config.list_physical_devices("GPU")) > 1 else None
+    return tf.distribute.MirroredStrategy() if len(tf.config.get_visible_devices("GPU")) > 1 else None
 
 
-def replica_step(learner: Learner, average: Callable[[list[tf.Tensor]], list[tf.Tensor]]) -> Callable[[Tensors], None]:
+def replica_step(learner: Learner, average: Average) -> Callable[[Tensors], None]:
     """One replica's step. `average` takes the mean of each tensor over all replicas."""
 
     def step(batch: Tensors) -> None:
-        results = learner.gradients(batch)
+        with shared_statistics(learner.built, average):
+            results = learner.gradients(batch)
         learner.apply(*tf.nest.pack_sequence_as(results, average(tf.nest.flatten(results))))
 
     return step
@@ -66,18 +69,18 @@ class StrategyEngine(Engine):
         self._strategy = strategy
         self._has_peers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self._inference: tuple[BuiltModel, Any] | None = None
-        self.devices = default_device()
+        self.devices, self.device_type = default_device(), runtime.default_device_type()
         if strategy is not None:
             self.replicas = strategy.num_replicas_in_sync
-            kind = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
-            self.devices = f"{self.replicas} {kind} replicas ({type(strategy).__name__.removesuffix('V2')})"
+            self.device_type = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
+            self.devices = f"{self.replicas} {self.device_type} replicas ({type(strategy).__name__.removesuffix('V2')})"
 
-    def train(self, recipe: Recipe, dataset: Dataset, state: State, supervisor: Supervisor) -> None:
+    def train(self, recipe: Recipe, dataset: Dataset, state: StateSource, supervisor: Conductor) -> None:
+        recipe = recipe if self._strategy else loops.settled(recipe, self.device_type)
         with explained_failures(dataset, recipe):
             with (self._strategy or tf.distribute.get_strategy()).scope():
-                learner = Learner(recipe, on_cpu="CPU" in self.devices)
-            write_variables(learner.state_variables, state)
-            state.clear()
+                learner = Learner(recipe, on_cpu=self.device_type == "CPU")
+            write_variables(learner.state_variables, own_state(state))
             if len(set(self._from_every_worker(supervisor.step))) > 1:
                 raise InputError("The workers found different checkpoints. Give all one shared --model_dir.")
             call = (self._replicated_call if self._strategy else self._single_call)(learner, dataset, supervisor.step)
@@ -89,6 +92,8 @@ class StrategyEngine(Engine):
             with supervisor.in_charge():
                 # Workers have their own clocks and signals, but must run the same steps.
                 while count := min(self._from_every_worker(supervisor.next_count())):
+                    if recipe.config.train.max_minutes:
+                        learner.end_schedule_at(min(self._from_every_worker(supervisor.schedule_end)))
                     call(supervisor.step, count)
                     supervisor.after_call(learner.to_report(take_report()), read_state)
                 supervisor.finish(read_state)
@@ -116,12 +121,14 @@ class StrategyEngine(Engine):
 
     def _single_call(self, learner: Learner, dataset: Dataset, first_step: int) -> Callable[[int, int], None]:
         if not loops.fits_in_memory(dataset, learner.recipe):
-            loop = loops.streaming_loop(learner, iter(training_stream(dataset, learner.recipe, first_step)))
+            loop = loops.streaming_loop(
+                learner, iter(loops.stream_to(self.device_type, dataset, learner.recipe, first_step))
+            )
             return lambda _, count: loop(tf.constant(count))
         resident = loops.ResidentData(dataset, learner.recipe)
         loop = resident.loop(learner, {name: tf.Variable(v, trainable=False) for name, v in resident.read().items()})
         # Traced ahead, so that no call has to match its arguments to a trace.
-        loop = loop.get_concrete_function(tf.TensorSpec((), tf.int32), tf.TensorSpec(resident.plan_shape, tf.int32))
+        loop = loop.get_concrete_function(tf.TensorSpec((), tf.int32), resident.plan_spec)
 
         def call(step: int, count: int) -> None:
             count = min(count, resident.max_count)

@@ -1,5 +1,6 @@
-"""The `estimator` engine on a TPU: TPUEstimator, with CrossShardOptimizer around every optimizer."""
+"""The `estimator` engine on a TPU: TPUEstimator, with CrossShardOptimizer around the shared update."""
 
+import contextlib
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,45 +8,61 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipeline import storage
 from pipeline.dataset import Dataset
-from pipeline.tpus import Tpu
-from trainer import streams, summaries
-from trainer.built_model import BuiltModel, State
-from trainer.engines.base import Engine, explained_failures, no_tpu, resolve_tpu
-from trainer.engines.hook import SupervisorHook, load_variables, reportable, restore_keras_classes, run_options, v1
-from trainer.learner import Learner
+from pipeline.files import storage
+from pipeline.machines.tpus import Tpu
+from trainer.engines.base import Engine, StateSource, explained_failures, no_tpu, own_state, resolve_tpu
+from trainer.engines.conductor import Conductor
+from trainer.engines.hook import (
+    SupervisorHook,
+    load_frozen,
+    load_variables,
+    reportable,
+    restore_keras_classes,
+    run_options,
+    v1,
+)
+from trainer.engines.watchdog import Watchdog
+from trainer.inputs import streams
+from trainer.inputs.recipe import Recipe
+from trainer.learning.built_model import BuiltModel
+from trainer.learning.learner import Gradients, Learner
+from trainer.learning.moving_statistics import shared_statistics
 from trainer.model import Arrays, Tensors
-from trainer.optimizers import WeightGroup
-from trainer.recipe import Recipe
-from trainer.supervisor import Supervisor
+from trainer.reporting import summaries
 
 ITERATIONS_COLLECTION = "tpu_estimator_iterations_per_loop"
 
 
-class RuleOptimizer(tf.compat.v1.train.Optimizer):
-    """Dresses a weight group's update rule as the only kind of optimizer that CrossShardOptimizer takes."""
+class LearnerOptimizer(tf.compat.v1.train.Optimizer):
+    """Dresses Learner.apply as the only kind of optimizer that CrossShardOptimizer takes."""
 
-    def __init__(self, learner: Learner, group: WeightGroup) -> None:
-        super().__init__(use_locking=False, name=group.name)
-        self._learner, self._group = learner, group
+    def __init__(self, learner: Learner, losses: tf.Tensor) -> None:
+        super().__init__(use_locking=False, name="learner")
+        self._learner, self._losses = learner, losses
 
     def apply_gradients(self, grads_and_vars: Any, global_step: Any = None, name: str | None = None) -> Any:
-        return _as_op(lambda: self._learner.update_group(self._group, [gradient for gradient, _ in grads_and_vars]))
+        found = (gradient for gradient, _ in grads_and_vars)
+        gradients = [[next(found) for _ in group.weights] for group in self._learner.groups]
+        return _as_op(lambda: self._learner.apply(self._losses, gradients))
 
 
 def shard_step(learner: Learner, batch: Tensors, shards: int) -> tuple[tf.Tensor, tf.Operation]:
     """One shard's step: the losses averaged over all shards, and the op that trains."""
-    losses, gradients = tf.function(learner.gradients, autograph=False)(batch)
-    updates = []
-    with tf.control_dependencies(tf.nest.flatten(gradients)):
-        for group, own in zip(learner.groups, gradients, strict=True):
-            # CrossShardOptimizer.apply_gradients sums. Only its own compute_gradients would divide.
-            shares = [(gradient / shards, weight) for gradient, weight in zip(own, group.weights.values(), strict=True)]
-            updates.append(v1.tpu.CrossShardOptimizer(RuleOptimizer(learner, group)).apply_gradients(shares))
-    losses = v1.tpu.cross_replica_sum(losses / shards)
-    with tf.control_dependencies(updates):
-        return losses, _as_op(lambda: learner.finish_step(losses))
+
+    def average(values: list[tf.Tensor]) -> list[tf.Tensor]:
+        return [v1.tpu.cross_replica_sum(value / shards) for value in values]
+
+    def own_gradients(batch: Tensors) -> tuple[tf.Tensor, Gradients]:
+        with shared_statistics(learner.built, average):
+            return learner.gradients(batch)
+
+    losses, gradients = tf.function(own_gradients, autograph=False)(batch)
+    [losses] = average([losses])
+    weights = [weight for group in learner.groups for weight in group.weights.values()]
+    # CrossShardOptimizer.apply_gradients sums. Only its own compute_gradients would divide.
+    shares = [(gradient / shards, weight) for gradient, weight in zip(tf.nest.flatten(gradients), weights, strict=True)]
+    return losses, v1.tpu.CrossShardOptimizer(LearnerOptimizer(learner, losses)).apply_gradients(shares)
 
 
 def _as_op(action: Callable[[], object]) -> tf.Operation:
@@ -69,13 +86,13 @@ class TpuEstimatorEngine(Engine):
             raise no_tpu(tpu, "it reports no cores.")
         self.devices = f"{self.replicas} TPU cores at {tpu.address} (TPUEstimator)"
 
-    def train(self, recipe: Recipe, dataset: Dataset, state: State, supervisor: Supervisor) -> None:
+    def train(self, recipe: Recipe, dataset: Dataset, state: StateSource, supervisor: Conductor) -> None:
         def start_call(session: Any, step: int, count: int) -> None:
             # TPUEstimator's infeed and its loop both read this variable, after our hook has run.
             for iterations in session.graph.get_collection(ITERATIONS_COLLECTION):
                 iterations.load(count, session)
 
-        hook = SupervisorHook(supervisor, state, start_call)
+        hook = SupervisorHook(supervisor, own_state(state), start_call)
 
         def input_fn(params: dict[str, Any]) -> tf.data.Dataset:
             replicas = recipe.batch_size // params["batch_size"]
@@ -94,10 +111,14 @@ class TpuEstimatorEngine(Engine):
             )
 
         self._is_training = True
-        with tempfile.TemporaryDirectory() as scratch, explained_failures(dataset, recipe), supervisor.in_charge():
-            estimator = self._estimator(model_fn, scratch, recipe.batch_size, recipe.config.train.log_every)
-            estimator.train(input_fn, hooks=[hook], max_steps=recipe.last_step)
-        self._is_training = False
+        try:
+            with tempfile.TemporaryDirectory() as scratch, explained_failures(dataset, recipe), supervisor.in_charge():
+                estimator = self._estimator(model_fn, scratch, recipe.batch_size, recipe.config.train.log_every)
+                _keep_sigint(estimator)
+                with _explained_numerics(supervisor):
+                    estimator.train(input_fn, hooks=[hook], max_steps=recipe.last_step)
+        finally:
+            self._is_training = False
 
     def infer(self, host: BuiltModel, dataset: Dataset, split: str, batch_size: int) -> Iterator[Arrays]:
         """Through `predict`, since pictures and whole-split metrics need every example's outputs on the host."""
@@ -114,15 +135,19 @@ class TpuEstimatorEngine(Engine):
                 built = BuiltModel(host.config, host.schema)
             outputs = tf.function(built.infer, autograph=False)(features)
             restore_keras_classes(built)
+
+            def load(_: Any, session: Any) -> None:
+                load_variables(session, built.variables, weights)
+                load_frozen(session, built)
+
             return v1.estimator.tpu.TPUEstimatorSpec(
-                mode,
-                predictions=outputs,
-                scaffold_fn=lambda: v1.train.Scaffold(init_fn=lambda _, s: load_variables(s, built.variables, weights)),
+                mode, predictions=outputs, scaffold_fn=lambda: v1.train.Scaffold(init_fn=load)
             )
 
+        watchdog = Watchdog(host.config.train.stall_seconds, lambda: "Every checkpoint is kept.")
         with tempfile.TemporaryDirectory() as scratch:
             estimator = self._estimator(model_fn, scratch, batch_size, iterations=1, per_core_input=False)
-            yield from _on_own_thread(lambda: estimator.predict(input_fn, yield_single_examples=False))
+            yield from _on_own_thread(lambda: estimator.predict(input_fn, yield_single_examples=False), watchdog)
 
     def _estimator(
         self, model_fn: Callable[..., Any], scratch: str, batch_size: int, iterations: int, per_core_input: bool = True
@@ -152,12 +177,41 @@ class TpuEstimatorEngine(Engine):
         return write
 
 
-def _on_own_thread(start: Callable[[], Generator[Arrays, None, None]]) -> Iterator[Arrays]:
+def _keep_sigint(estimator: Any) -> None:
+    """Takes out TPUEstimator's hook that, before every run, sets SIGINT to kill the process at once.
+
+    A later hook of ours could set it back, but would leave a moment in which Ctrl-C loses the checkpoint.
+    """
+    call_model_fn = estimator._call_model_fn
+
+    def without_hook(*arguments: Any, **options: Any) -> Any:
+        spec = call_model_fn(*arguments, **options)
+        hooks = [hook for hook in spec.training_hooks if type(hook).__name__ != "InstallSignalHandlerHook"]
+        return spec._replace(training_hooks=hooks)
+
+    estimator._call_model_fn = without_hook
+
+
+@contextlib.contextmanager
+def _explained_numerics(supervisor: Conductor) -> Iterator[None]:
+    """TPUEstimator checks the weights at the end of each run, and so fails before the supervisor hears of a NaN."""
+    try:
+        yield
+    except tf.errors.InvalidArgumentError as error:
+        if getattr(error.op, "type", None) != "CheckNumerics":
+            raise
+        raise supervisor.diverged(
+            f"A weight is not finite in the call that began after step {supervisor.step}."
+        ) from None
+
+
+def _on_own_thread(start: Callable[[], Generator[Arrays, None, None]], watchdog: Watchdog) -> Iterator[Arrays]:
     """An open `predict` generator keeps its thread in graph mode, and whoever reads it runs eager code."""
-    with ThreadPoolExecutor(1) as thread:
+    with watchdog, ThreadPoolExecutor(1) as thread:
         generator = start()
         try:
             while (item := thread.submit(next, generator, None).result()) is not None:
-                yield item
+                with watchdog.paused():
+                    yield item
         finally:
             thread.submit(generator.close).result()

@@ -1,1 +1,1 @@
-"""The parts of trainer.serve."""
+"""The preview server, and prediction from files."""

@@ -1,22 +1,19 @@
 """TensorFlow Serving's REST bodies for :predict, to and from NumPy arrays."""
 
 import base64
+import contextlib
+import itertools
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-MODEL_NAME = "default"
-DEFAULT_SIGNATURE = "serving_default"
+from trainer.exporting.rest import as_rows, to_json, to_rows  # noqa: F401
+from trainer.serving.inference import DEFAULT_SIGNATURE
+from trainer.serving.limits import RequestError, check_json
 
-
-class RequestError(ValueError):
-    """The client's mistake; the message names it."""
-
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
+VALUES_AT_A_TIME = 2**16
 
 
 class Spec(NamedTuple):
@@ -24,13 +21,14 @@ class Spec(NamedTuple):
     shape: tuple[int | None, ...]
 
 
-class Request(NamedTuple):
+class Call(NamedTuple):
     signature: str
     arguments: dict[str, np.ndarray]
     is_rows: bool
 
 
-def parse(body: bytes, signatures: Mapping[str, Mapping[str, Spec]]) -> Request:
+def parse(body: bytes, signatures: Mapping[str, Mapping[str, Spec]]) -> Call:
+    check_json(body)
     try:
         document = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -42,29 +40,33 @@ def parse(body: bytes, signatures: Mapping[str, Mapping[str, Spec]]) -> Request:
         raise RequestError(f"There is no such signature_name. Choose from: {', '.join(sorted(signatures))}.")
     specs, is_rows = signatures[signature], "instances" in document
     columns = _from_rows(document["instances"], specs) if is_rows else _named(document["inputs"], specs)
-    return Request(signature, {name: _to_array(name, columns[name], spec) for name, spec in specs.items()}, is_rows)
+    return Call(signature, {name: _to_array(name, columns[name], spec) for name, spec in specs.items()}, is_rows)
 
 
 def response(outputs: Mapping[str, np.ndarray], *, is_rows: bool) -> dict[str, Any]:
-    if is_rows:
-        return {"predictions": to_rows(outputs)}
-    columns = {name: _to_json(name, value) for name, value in outputs.items()}
-    return {"outputs": columns if len(columns) > 1 else next(iter(columns.values()))}
+    return dict(json.loads(response_text(outputs, is_rows=is_rows)))
 
 
-def to_rows(arrays: Mapping[str, np.ndarray]) -> list[Any]:
-    """A lone tensor goes without its name."""
-    columns = [_to_json(name, value) for name, value in arrays.items()]
-    return (
-        columns[0] if len(columns) == 1 else [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]
-    )
+def response_text(outputs: Mapping[str, np.ndarray], *, is_rows: bool) -> str:
+    """Numbers become Python's lists a few rows at a time, since those take up to 50 times an array's memory."""
+    columns = {
+        n: value if np.asarray(value).dtype.kind in "biuf" else to_json(n, value) for n, value in outputs.items()
+    }
+    lone_or_all = columns if len(columns) > 1 else next(iter(columns.values()))
+    document = {"predictions": as_rows(columns)} if is_rows else {"outputs": lone_or_all}
+    return json.dumps(document, default=_opened)
+
+
+def _opened(array: np.ndarray) -> Any:
+    return list(array) if array.size > VALUES_AT_A_TIME and array.size > 16 * len(array) else array.tolist()
 
 
 def _from_rows(rows: Any, specs: Mapping[str, Spec]) -> dict[str, list[Any]]:
     if not isinstance(rows, list):
         raise RequestError('"instances" must be a list, with one item for each example.')
-    named = [_named(row, specs) for row in rows]
-    return {name: [row[name] for row in named] for name in specs}
+    if len(specs) == 1 and dict not in set(map(type, rows)):
+        return dict.fromkeys(specs, rows)
+    return {name: [_named(row, specs)[name] for row in rows] for name in specs}
 
 
 def _named(value: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
@@ -76,29 +78,35 @@ def _named(value: Any, specs: Mapping[str, Spec]) -> dict[str, Any]:
 
 
 def _to_array(name: str, value: Any, spec: Spec) -> np.ndarray:
-    wanted = f"[{', '.join('any' if side is None else str(side) for side in spec.shape)}]"
-    try:
-        # As objects, so that one long string among numbers cannot widen every cell.
-        cells = np.array(value, object)
-    except (ValueError, RecursionError):
-        raise RequestError(f"The lists in {name} are of unequal lengths. It must have the shape {wanted}.") from None
-    if (
-        cells.ndim != len(spec.shape)
-        or not cells.size
-        or any(s not in (None, n) for s, n in zip(spec.shape, cells.shape, strict=True))
-    ):
-        raise RequestError(f"{name} has the shape {list(cells.shape)}, but must have {wanted}, with no empty side.")
+    cells, shape = _flattened(name, value, spec)
     if spec.dtype == object:
-        return np.array([_to_bytes(name, cell) for cell in cells.flat], object).reshape(cells.shape)
-    is_whole = spec.dtype.kind in "iu"
+        return np.fromiter((_to_bytes(name, cell) for cell in cells), object, len(cells)).reshape(shape)
+    is_whole, types = spec.dtype.kind in "iu", set(map(type, cells))
     limits: Any = np.iinfo(spec.dtype) if is_whole else np.finfo(spec.dtype)
     low, high = (int(limits.min), int(limits.max)) if is_whole else (float(limits.min), float(limits.max))
-    if (
-        not set(map(type, cells.flat)) <= ({int} if is_whole else {int, float})
-        or not ((cells >= low) & (cells <= high)).all()
-    ):
-        raise RequestError(f"{name} must hold {'whole ' if is_whole else ''}numbers from {low:g} to {high:g}.")
-    return cells.astype(spec.dtype)
+    if types <= ({int} if is_whole else {int, float}) and low <= min(cells) and max(cells) <= high:
+        with np.errstate(over="ignore"), contextlib.suppress(OverflowError):  # NaN hides these from min and max.
+            array = np.fromiter(cells, spec.dtype, len(cells)).reshape(shape)
+            if np.isfinite(array).all():
+                return array
+    cure = f" For floats in 0-1, multiply by {high} and round." if is_whole and float in types else ""
+    raise RequestError(f"{name} must hold {'whole ' if is_whole else ''}numbers from {low:g} to {high:g}.{cure}")
+
+
+def _flattened(name: str, value: Any, spec: Spec) -> tuple[list[Any], list[int]]:
+    """The cells and their shape. NumPy would find both, but takes 40 bytes for each list to do it."""
+    wanted = f"[{', '.join('any' if side is None else str(side) for side in spec.shape)}]"
+    cells = [value]
+    shape: list[int] = []
+    while list in (types := set(map(type, cells))) and len(shape) <= len(spec.shape):
+        if len(types) > 1 or len(set(map(len, cells))) > 1:
+            raise RequestError(f"The lists in {name} are of unequal lengths. It must have the shape {wanted}.")
+        shape.append(len(cells[0]))
+        cells = cells[0] if len(cells) == 1 else list(itertools.chain.from_iterable(cells))
+    fits = len(shape) == len(spec.shape) and all(s in (None, n) for s, n in zip(spec.shape, shape, strict=True))
+    if not fits or not cells:
+        raise RequestError(f"{name} has the shape {shape}, but must have {wanted}, with no empty side.")
+    return cells, shape
 
 
 def _to_bytes(name: str, cell: Any) -> bytes:
@@ -106,10 +114,3 @@ def _to_bytes(name: str, cell: Any) -> bytes:
         return cell.encode() if isinstance(cell, str) else base64.b64decode(cell["b64"], validate=True)
     except (ValueError, TypeError, KeyError):
         raise RequestError(f'Each item of {name} must be {{"b64": "..."}}, in valid base64.') from None
-
-
-def _to_json(name: str, array: np.ndarray) -> Any:
-    def text(cell: bytes) -> Any:
-        return {"b64": base64.b64encode(cell).decode()} if name.endswith("_bytes") else cell.decode(errors="replace")
-
-    return np.frompyfunc(text, 1, 1)(array).tolist() if array.dtype == object else array.tolist()

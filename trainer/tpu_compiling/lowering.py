@@ -6,9 +6,9 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_all_reduce
 
 from configs.errors import InputError
-from trainer import batches
 from trainer.engines.strategy import replica_step
-from trainer.learner import Learner
+from trainer.inputs import training_batches
+from trainer.learning.learner import Learner
 
 
 def lower_step(learner: Learner, batch_per_replica: int, replicas: int) -> str:
@@ -18,7 +18,7 @@ def lower_step(learner: Learner, batch_per_replica: int, replicas: int) -> str:
         return [xla_all_reduce(value, groups, "Add", "CrossReplica") / replicas for value in values]
 
     step = replica_step(learner, average if replicas > 1 else list)
-    specs = batches.training_specs(learner.recipe.schema, batch_per_replica)
+    specs = training_batches.training_specs(learner.recipe.schema, batch_per_replica)
     # Only flat arguments may be specs, and specs spare allocating a batch that is too large.
     flat = tf.function(lambda *values: step(dict(zip(specs, values, strict=True))), jit_compile=True, autograph=False)
     try:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from configs.errors import InputError
 from configs.schema import Config
-from pipeline.command import log
-from pipeline.dataset import Schema
-from pipeline.processes import failure_of
-from trainer.learner import Learner
-from trainer.recipe import Recipe
+from pipeline.console.command import log
+from pipeline.console.processes import failure_of
+from trainer.inputs.recipe import Recipe
+from trainer.learning.learner import Learner
+from trainer.learning.step_schema import step_schema
+from trainer.model import FEATURES
 from trainer.tpu_compiling.hardware import TpuType
 from trainer.tpu_compiling.lowering import lower_step
 
@@ -30,8 +31,10 @@ class Compiled(NamedTuple):
 
 
 def check_fit(config: Config, tpu: TpuType, batch_size: int) -> None:
-    classes = map(str, range(config.data.label_count)) if config.data.kind == "classes" else ()
-    learner = Learner(Recipe(config, Schema.from_config(config.data, classes=classes), batch_size, NOMINAL_EXAMPLES))
+    schema = step_schema(config)
+    if schema.input_field == FEATURES:
+        log.info("The frozen features are computed once, on the host, so only what learns from them is compiled.")
+    learner = Learner(Recipe(config, schema, batch_size, NOMINAL_EXAMPLES))
     per_replica = batch_size // tpu.replicas
     learner.built.check_interface(per_replica)
     log.info("Compiling %s for %s: %d x %d examples a step.", config.name, tpu.name, tpu.replicas, per_replica)
@@ -51,9 +54,10 @@ def check_fit(config: Config, tpu: TpuType, batch_size: int) -> None:
 
 def _cure(learner: Learner, tpu: TpuType, per_replica: int, compiled: Compiled) -> str:
     """Suggests only a batch that it has compiled."""
-    while per_replica > 1:
+    parts = learner.recipe.config.train.accumulate
+    while per_replica > parts:
         share = min(0.5, 0.9 * tpu.chip_gibibytes * GIBIBYTE / compiled.chip_bytes)
-        per_replica = 1 << (max(1, int(per_replica * share)).bit_length() - 1)  # Powers of two tile best.
+        per_replica = parts << (max(1, int(per_replica * share / parts)).bit_length() - 1)  # Powers of two tile best.
         compiled = _compile(learner, tpu, per_replica)
         if compiled.fits:
             size = compiled.chip_bytes / GIBIBYTE

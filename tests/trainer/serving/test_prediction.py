@@ -1,0 +1,138 @@
+"""Prediction and the try-it page, for each kind of output."""
+
+import base64
+import csv
+import io
+import json
+import tracemalloc
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from configs.errors import InputError
+from pipeline.formats import images
+from tests.support.pictures import encoded, picture, write
+from tests.support.plain_exports import COLOURS, BrightestChannel, ChannelLabels, Mirror, write_export
+from trainer.evaluating.loaded_export import loaded
+from trainer.serving import inference, prediction, table
+from trainer.serving.preview import preview
+
+NUMBERS = np.arange(64 * 96).reshape(64, 96) % 96 // 24 % 3  # Four upright bands.
+BANDS = np.array(COLOURS, np.uint8)[NUMBERS]
+YELLOW = np.full((9, 9, 3), (255, 204, 0), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def no_later_checkpoint(monkeypatch):
+    monkeypatch.setattr(prediction, "checkpoint_steps", lambda model_dir: [1])
+
+
+def export_of(model_class, **options):
+    with loaded(write_export("export", model_class, **options)) as export:
+        return export
+
+
+def predict(export, files):
+    write("in", files)
+    places = {"input": str(Path("in").absolute()), "output_dir": str(Path("out").absolute()), "model_dir": ""}
+    request = types.SimpleNamespace(
+        **places, saved=export, config=export.config, full_resolution=False, evaluation_batch_size=4
+    )
+    prediction.predict_files(export, prediction.find_inputs(request), request)
+
+
+def rows():
+    return list(csv.DictReader(io.StringIO(Path("out/predictions.csv").read_text("utf-8"))))
+
+
+def shown(export, pixels):
+    answer = preview(export, encoded(pixels))
+    pictures = {name: Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))) for name, url in answer["pictures"]}
+    return pictures, answer["rows"]
+
+
+def test_numbers_are_kept_beside_pictures_and_nearest_keeps_the_colours():
+    export = export_of(Mirror, interpolation="nearest")
+    predict(export, {"a.png": BANDS, "b.png": YELLOW})
+    np.testing.assert_array_equal(Image.open("out/a.png"), BANDS)
+    np.testing.assert_allclose([float(rows()[1][f"mean_{channel}"]) for channel in range(3)], [1, 0.8, 0], atol=1e-5)
+    pictures, cells = shown(export, BANDS)
+    np.testing.assert_array_equal(pictures["output"], BANDS)
+    assert [name for name, _ in cells] == ["mean"]
+
+
+def test_a_crop_is_read_as_prepare_reads_it_and_not_stretched_over_its_input():
+    export, photo = export_of(Mirror, fit="crop"), picture(0, 32, 80)
+    predict(export, {"a.png": photo})
+    np.testing.assert_array_equal(Image.open("out/a.png"), images.fit(photo[:, 24:56], (16, 16, 3)))
+    np.testing.assert_array_equal(shown(export, photo)[0]["input"], photo[:, 24:56])
+
+
+def test_a_mask_is_a_palette_png_at_its_inputs_size_with_an_overlay():
+    export = export_of(BrightestChannel, classes=["r", "g", "b"])
+    predict(export, {"x/a.bmp": encoded(BANDS, "BMP"), "b.bmp": encoded(BANDS, "BMP"), "b.png": YELLOW})
+    assert sorted(str(file.relative_to("out")) for file in Path("out").rglob("*.*")) == [
+        *("b.bmp.png", "b.png", "overlays/b.bmp.png", "overlays/b.png", "overlays/x/a.png", "x/a.png")
+    ]
+    np.testing.assert_array_equal(Image.open("out/x/a.png"), NUMBERS)
+    np.testing.assert_array_equal(Image.open("out/x/a.png").convert("RGB"), BANDS)
+    overlay = np.asarray(Image.open("out/overlays/b.png"))
+    np.testing.assert_allclose(overlay[:9, :9], YELLOW / 2 + (100, 0, 0), atol=0.5)
+    assert [(overlay[9:] == colour).all(axis=2).any() for colour in COLOURS] == [True, False, False]  # The legend.
+    pictures, cells = shown(export, BANDS)
+    np.testing.assert_array_equal(pictures["mask"], NUMBERS)
+    assert cells[0] == ["r", "50.0% of the pixels"]
+
+
+def test_the_export_sizes_a_mask_up_to_a_limit_and_a_crops_mask_lies_among_ignored_pixels(monkeypatch):
+    monkeypatch.setattr(inference, "MASK_SIDE", 80)
+    export = export_of(BrightestChannel, classes=["r", "g", "b"], dtype="uint16")
+    ((item, outputs),) = inference.predictions(export, [inference.fitted("a", BANDS, export)], 4)
+    assert outputs["mask"].shape == (64, 80, 1)
+    np.testing.assert_array_equal(inference.at_input_size(outputs["mask"], "mask", item.size, export)[..., 0], NUMBERS)
+    predict(export_of(BrightestChannel, classes=["r", "g", "b"], fit="crop"), {"a.png": BANDS})
+    expected = np.pad(NUMBERS[:, 16:80], ((0, 0), (16, 16)), constant_values=255)
+    np.testing.assert_array_equal(Image.open("out/a.png"), expected)
+
+
+def test_several_labels_are_one_list_in_a_cell():
+    export = export_of(ChannelLabels, classes=["red, hot", "grün", "blue"], has_several_labels=True)
+    predict(export, {"a.png": YELLOW, "b.png": YELLOW * 0 + 9})
+    assert list(rows()[0]) == ["file", "labels", "p(red, hot)", "p(grün)", "p(blue)"]
+    assert [json.loads(row["labels"]) for row in rows()] == [["red, hot", "grün"], []]
+    expected = [["red, hot", "100.0%", "chosen"], ["grün", "80.0%", "chosen"], ["blue", "0.0%", ""]]
+    assert shown(export, YELLOW)[1] == expected
+
+
+def test_names_carry_no_control_character_and_the_table_is_not_held_in_memory():
+    export = export_of(ChannelLabels, classes=["\x1b[2Jred", *map(str, range(999))])
+    tracemalloc.start()
+    with pytest.raises(InputError, match=r"\\u001b\[1mcut\.png") as refusal:
+        predict(export, {"\x1b[1mcut.png": b"", **{f"\a{number}\n.png": YELLOW for number in range(60)}})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4e6  # All 60,000 cells would take 10 MB.
+    assert "\x1b" not in str(refusal.value)
+    assert len(rows()) == 60
+    assert all(text.isprintable() for pair in rows()[0].items() for text in pair)
+
+
+@given(st.text(min_size=1))
+def test_any_name_is_one_cell_of_text(name):
+    content = b"".join(table.lines([(name, {"note": name.encode()})], {"note": "text"}, ()))
+    _, line = content.decode().splitlines()
+    ((cell, note),) = csv.reader([line])
+    assert cell == note
+    assert not cell.startswith(("=", "+", "-", "@"))
+    assert not name.isprintable() or cell in (name, f"'{name}")
+
+
+@pytest.mark.parametrize("resize", [True, False])
+def test_floats_are_refused_and_never_fitted_as_black(resize):
+    with pytest.raises(InputError, match="floats in 0-1"):
+        prediction.fit_input(YELLOW / 255, export_of(Mirror), resize=resize)

@@ -1,1 +1,0 @@
-"""Exports for devices that have no TensorFlow: LiteRT and Apache TVM."""

@@ -1,0 +1,1 @@
+"""A model on a split, from a checkpoint or from an export."""

@@ -1,0 +1,49 @@
+"""model_dir/calibrations/<step>.json: what a model chose on val for one checkpoint, so that exporting needs no data."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pipeline.files import storage
+from trainer.learning.built_model import BuiltModel, read_variables, write_variables
+from trainer.model import Arrays
+
+FORMAT_VERSION = 1
+
+
+def restore(built: BuiltModel, model_dir: str, step: int) -> bool:
+    """Whether the weights in `built` are now calibrated, or have no need to be."""
+    if not built.calibrated:
+        return True
+    cure = "Delete it, and evaluate the run again."
+    document = storage.read_json(_path(built, model_dir, step), newest_version=FORMAT_VERSION, cure=cure)
+    if document is None or document.get("weights") != weights_digest(built):  # The step may have been trained again.
+        return False
+    write_variables(built.calibrated, {key: np.array(value, np.float32) for key, value in document["values"].items()})
+    return True
+
+
+def calibrate(built: BuiltModel, model_dir: str, step: int, read_val: Callable[[], Iterator[Arrays]] | None) -> None:
+    """With no val, the model's defaults are what is recorded: no other split may choose."""
+    if restore(built, model_dir, step):
+        return
+    if read_val:
+        built.model.calibrate(read_val)
+    values = {key: value.tolist() for key, value in read_variables(built.calibrated).items()}
+    document = {"format_version": FORMAT_VERSION, "weights": weights_digest(built), "values": values}
+    storage.write_json(_path(built, model_dir, step), document)
+
+
+def _path(built: BuiltModel, model_dir: str, step: int) -> str:
+    views = built.config.evaluate.test_time_augmentation
+    return storage.join(model_dir, "calibrations", f"{step}.json" if views == "none" else f"{step}-{views}.json")
+
+
+def weights_digest(built: BuiltModel) -> str:
+    """Of what training made and the views that it is shown, which leaves out what is chosen on val."""
+    digest = hashlib.sha256(built.config.evaluate.test_time_augmentation.removeprefix("none").encode())
+    for key, value in sorted(built.values().items()):
+        if key not in built.calibrated:
+            digest.update(value.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,116 @@
+"""What a dataset says of a split's examples besides their pixels: their ids, and the slices that they fall in."""
+
+import collections
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.artifacts.evaluations import BY_CLASS, BY_SIZE
+from pipeline.dataset import COLUMNS, Dataset, read_checked
+from pipeline.formats import records
+from pipeline.preparation import facts
+
+MOST_VALUES = 50  # Of one column. Rarer ones share a slice.
+MOST_SIZES = 8
+MOST_EXACT_NUMBERS = 12  # A column with more is cut at its quartiles.
+OTHERS, BLANK = "(others)", "(blank)"
+
+Groups = dict[tuple[str, str], np.ndarray]  # The rows in each slice, by what it is sliced by and its value.
+
+
+class Descriptions(NamedTuple):
+    ids: list[str]
+    groups: Groups
+
+    def labels(self, classes: Sequence[str]) -> np.ndarray:
+        """Each example's class number, where it has one."""
+        labels = np.zeros(len(self.ids), int)
+        for label, name in enumerate(classes):
+            labels[self.groups.get((BY_CLASS, name), [])] = label
+        return labels
+
+
+def read(dataset: Dataset, split: str) -> Descriptions:
+    schema, ids = dataset.schema, list[str]()
+    members: dict[int, list[int]] = collections.defaultdict(list)
+    columns: dict[str, dict[int, str]] = collections.defaultdict(dict)
+    for row, payload in enumerate(dataset.payloads(split)):
+        fields = records.decode_features(payload)
+        ids.append(fields["id"][0].decode())
+        has_mask = "mask" in schema.kinds
+        labels = _mask_classes(dataset, payload) if has_mask else fields.get("label", fields.get("labels", ()))
+        for label in labels:
+            members[label].append(row)
+        for name, cell in json.loads(fields.get(COLUMNS, [b"{}"])[0]).items():
+            columns[name][row] = cell
+    groups = {(BY_CLASS, schema.classes[label]): np.array(members[label]) for label in sorted(members)}
+    groups |= _grouped(BY_SIZE, name_sizes(_source_sizes(dataset, split)))
+    for name, cells in columns.items():
+        by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
+        groups |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
+    return Descriptions(ids, groups)
+
+
+def fetch(dataset: Dataset, split: str, rows: Iterable[int]) -> dict[int, dict[str, Any]]:
+    """Some examples by row, reading only the shards that hold them."""
+    wanted, found, first = set(rows), dict[int, dict[str, Any]](), 0
+    for shard in dataset.shards(split):
+        if any(first <= row < first + shard.examples for row in wanted):
+            payloads = enumerate(records.unframe(read_checked(shard)), first)
+            found |= {row: dataset.schema.decode(payload) for row, payload in payloads if row in wanted}
+        first += shard.examples
+    return found
+
+
+def name_sizes(sizes: np.ndarray) -> list[str]:
+    """From widths and heights: each size if there are few, and otherwise the octave of the shorter side."""
+    if len(np.unique(sizes, axis=0)) <= MOST_SIZES:
+        return [f"{width}x{height}" for width, height in sizes.tolist()]
+    octaves = (1 << side.bit_length() - 1 for side in sizes.min(axis=1).tolist())
+    return [f"{least} to {2 * least - 1} px" for least in octaves]
+
+
+def name_cells(cells: Sequence[str]) -> list[str]:
+    """The slice of each cell of a column. None at all for a column of names, where no value comes twice."""
+    counts = collections.Counter(cell for cell in cells if cell)
+    numbers = _as_numbers(counts) if len(counts) > MOST_EXACT_NUMBERS else None
+    if numbers:
+        values = np.array([numbers[cell] for cell in cells if cell])
+        quarters = np.searchsorted(np.quantile(values, (0.25, 0.5, 0.75)), values)
+        names = {n: f"{values[quarters == n].min():.10g} to {values[quarters == n].max():.10g}" for n in set(quarters)}
+        named = (names[quarter] for quarter in quarters)
+        return [next(named) if cell else BLANK for cell in cells]
+    if len(counts) > MOST_EXACT_NUMBERS and max(counts.values()) == 1:
+        return []
+    kept = dict(counts.most_common(MOST_VALUES))
+    return [cell if cell in kept else OTHERS if cell else BLANK for cell in cells]
+
+
+def _as_numbers(cells: Iterable[str]) -> dict[str, float] | None:
+    try:
+        numbers = {cell: float(cell) for cell in cells}
+    except ValueError:
+        return None
+    return numbers if np.isfinite(list(numbers.values())).all() else None
+
+
+def _grouped(by: str, values: Sequence[str]) -> Groups:
+    members = collections.defaultdict(list)
+    for row, value in enumerate(values):
+        members[value].append(row)
+    return {(by, value): np.array(members[value]) for value in sorted(members)}
+
+
+def _mask_classes(dataset: Dataset, payload: bytes) -> Iterator[int]:
+    counts = np.bincount(dataset.schema.decode(payload)["mask"].ravel())[: len(dataset.schema.classes)]
+    yield from np.flatnonzero(counts).tolist()
+
+
+def _source_sizes(dataset: Dataset, split: str) -> np.ndarray:
+    """[example, (width, height)]. It is empty where the dataset has not kept them."""
+    known = [facts.read_beside(shard.path, shard.sha256) for shard in dataset.shards(split)]
+    parts = [part.table["sizes"][:, 0] for part in known if part]
+    is_whole = sum(map(len, parts)) == dataset.count(split) and all(part.all() for part in parts)
+    return np.concatenate(parts) if is_whole else np.zeros((0, 2), int)

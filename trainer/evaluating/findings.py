@@ -1,0 +1,97 @@
+"""What a final evaluation adds to the metrics: intervals, baselines, slices, classes and each example's result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pipeline.artifacts import evaluations, metric_text
+from pipeline.artifacts.evaluations import BY_CLASS, Evaluation, Row
+from pipeline.console.command import printable
+from pipeline.dataset import Dataset
+from trainer.evaluating import answers, baselines, descriptions, galleries, slices
+from trainer.evaluating.scores import Scores, stored_intervals
+from trainer.learning.built_model import BuiltModel
+
+LISTED_PAIRS = 3
+
+
+def write(
+    built: BuiltModel,
+    fed: Dataset,
+    dataset: Dataset,
+    model_dir: str,
+    brief: Evaluation,
+    scores: Scores,
+    is_judged: bool,
+) -> Evaluation:
+    """`fed` is what `built` takes: `dataset`, or its frozen features."""
+    split, ranking, classes = brief.split, built.ranking_metric, dataset.schema.classes
+    known = {name: meaning for name in brief.headline if (meaning := metric_text.meaning(name))}
+    is_higher = {name: meaning.higher_is_better for name, meaning in known.items()}
+    is_higher[ranking] = built.model.higher_is_better
+
+    everything = np.arange(scores.count)
+    described = descriptions.read(dataset, split)
+    if "label" in scores.answers:  # In a batch, an output of that name takes the truth's place.
+        scores.answers["label"] = described.labels(classes)
+    found = scores.intervals_of(everything) | scores.given_intervals
+    sliced = slices.score(scores, described.groups, found)
+    for part in (part for part in sliced if part.by == BY_CLASS):  # For families such as accuracy/<class>.
+        found = {f"{name}/{part.value}": interval for name, interval in part.intervals.items()} | found
+
+    columns, sliceable = scores.example_values(), scores.of(everything)
+    # Without a known direction, neither a slice nor an example can be called the worst.
+    slice_metric = next((name for name in (ranking, *sliceable) if name in sliceable and name in is_higher), None)
+    example_metric = next((name for name in (ranking, *columns) if name in columns and name in is_higher), None)
+    signs = {name: 1 if is_better else -1 for name, is_better in is_higher.items()}
+    worst = (
+        slices.worst(sliced, slice_metric, signs[slice_metric], brief.metrics[slice_metric]) if slice_metric else None
+    )
+
+    scored = baselines.score(built, fed, dataset, split, summarizes=ranking in scores.summarized)
+    names = baselines.best(scored, is_higher, ranking)
+    evaluation = brief.model_copy(
+        update={
+            "ranking_metric": ranking,
+            "higher_is_better": is_higher,
+            "intervals": stored_intervals(found, brief.metrics),
+            "baseline": {metric: scored[name][metric] for metric, name in names.items()},
+            "baseline_names": names,
+            "baselines": scored,
+            "slice_metric": slice_metric,
+            "slices": sliced,
+            "worst_slice": worst and worst.name,
+            "classes": answers.class_scores(scores.answers, classes),
+            "confused": answers.confused_pairs(scores.answers, classes),
+            "calibration": answers.calibration(scores.answers),
+        }
+    )
+
+    def rows() -> Iterator[Row]:
+        for row, name in enumerate(described.ids):
+            values = {metric: column[row] for metric, column in columns.items()}
+            yield {"id": name, **answers.cells(scores.answers, row, classes), **values}
+
+    gallery = galleries.worst_examples(
+        built, fed, dataset, split, scores, example_metric, signs.get(example_metric or "", 1)
+    )
+    evaluations.write(model_dir, evaluation, rows(), gallery, is_judged=is_judged)
+    return evaluation
+
+
+def describe(evaluation: Evaluation) -> Iterator[str]:
+    """For the console."""
+    yield f"On {evaluation.split} ({evaluation.examples:,} examples), with 95% intervals:"
+    shown = {name: f"{printable(name)} {evaluation.show(name)}" for name in evaluation.headline}
+    for name, text in shown.items():
+        if evaluation.baseline.get(name) is not None:
+            baseline = f"baseline {evaluation.show_baseline(name)}, {evaluation.baseline_names[name]}"
+            text = f"{text:{max(map(len, shown.values()))}}   {baseline}"
+        yield f"  {text}"
+    if (worst := evaluation.find_slice(evaluation.worst_slice)) and (metric := evaluation.slice_metric):
+        examples = f"{worst.examples:,} example{'s' * (worst.examples > 1)}"
+        doubt = " That may be chance." if evaluation.may_be_chance(worst, metric) else ""
+        yield printable(f"  Worst slice: {worst.name}, with {metric} {worst.show(metric)} on {examples}.{doubt}")
+    if pairs := evaluation.confused[:LISTED_PAIRS]:
+        listed = ", ".join(f"{pair.truth} as {pair.prediction} ({pair.examples:,})" for pair in pairs)
+        yield printable(f"  Most confused: {listed}.")

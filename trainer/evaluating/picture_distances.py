@@ -1,0 +1,101 @@
+"""`kid` and `fid` of a split, for any model that draws pictures. `evaluate.kid` asks for them."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from configs.errors import InputError
+from pipeline.artifacts import pretrained
+from pipeline.console.command import log
+from trainer.inputs import batches
+from trainer.learning.built_model import METRIC_PREFIX, BuiltModel
+from trainer.metrics import feature_distances
+from trainer.metrics.feature_distances import Estimate
+from trainer.metrics.picture_features import PictureFeatures
+from trainer.model import Arrays, Model
+from trainer.models import user_code
+
+NAMES = ("kid", "fid")
+
+_features_of = functools.lru_cache(maxsize=1)(PictureFeatures)
+
+
+def check(built: BuiltModel) -> None:
+    """Refuses before the first step what would fail at the first evaluation."""
+    config = built.config
+    if not config.evaluate.kid:
+        return
+    with user_code(config.model.name):
+        outputs = built.compiled_infer.get_concrete_function(batches.stored_specs(built.schema, 1)).structured_outputs
+    _compared_fields(built.model, outputs)
+    if own := [name for name in NAMES if METRIC_PREFIX + name in outputs]:
+        raise InputError(f"The model has a metric of its own called {own[0]}. Rename it, or set evaluate.kid=false.")
+    _features_of(pretrained.for_scoring(config))
+
+
+class Tally:
+    """Collects features as a split goes by. Of a large split it takes `evaluate.kid_examples`, evenly spread."""
+
+    def __init__(self, model: Model, count: int) -> None:
+        settings = model.config.evaluate
+        self._model, self._seen = model, 0
+        self._features = _features_of(pretrained.for_scoring(model.config)) if settings.kid else None
+        taken = min(count, settings.kid_examples)
+        self._places = np.arange(taken) * count // taken
+        self._predicted: list[np.ndarray] = []
+        self._real: list[np.ndarray] = []
+
+    def add(self, batch: Arrays) -> None:
+        """Takes the dataset's fields and the predictions, without padding."""
+        if self._features is None:
+            return
+        drawn, truth = _compared_fields(self._model, batch)
+        first, self._seen = self._seen, self._seen + len(batch[truth])
+        rows = self._places[slice(*np.searchsorted(self._places, (first, self._seen)))] - first
+        predicted = self._features(self._as_stored(batch[drawn][rows]))
+        predicted[~np.isfinite(batch[drawn][rows]).all(axis=(1, 2, 3))] = np.nan
+        self._predicted.append(predicted)
+        self._real.append(self._features(self._as_stored(batch[truth][rows])))
+
+    def result(self) -> dict[str, Estimate]:
+        if self._features is None:
+            return {}
+        predicted, real = np.concatenate(self._predicted), np.concatenate(self._real)
+        if len(real) == 1:
+            _warn_of_one_example()
+        return {"kid": feature_distances.kid(predicted, real), "fid": feature_distances.fid(predicted, real)}
+
+    def kid_shares(self) -> np.ndarray:
+        """One for each example taken, with `kid` as their mean. Two models' shares can be compared pair by pair."""
+        return feature_distances.kid_shares(np.concatenate(self._predicted), np.concatenate(self._real))
+
+    def _as_stored(self, pictures: np.ndarray) -> np.ndarray:
+        """Whole pixels, as the export gives them, so that a checkpoint and its export score alike."""
+        schema = self._model.schema
+        return np.asarray(np.rint(np.clip(np.nan_to_num(pictures), 0, 1) * schema.white), schema.dtype)
+
+
+def _compared_fields(model: Model, outputs: Mapping[str, Any]) -> tuple[str, str]:
+    """The names of the picture that the model draws, and of the real one: the target, or else the input."""
+    schema, cure = model.schema, "Set evaluate.kid=false."
+    real = [name for name in ("target", schema.input_field) if schema.kinds.get(name) == "picture"]
+    drawn = [
+        name
+        for name, value in outputs.items()
+        if name not in schema.kinds and len(value.shape) == 4 and model.output_kinds.get(name, "picture") == "picture"
+    ]
+    if not (real and drawn):
+        raise InputError(f"KID compares pictures, and the model {model.config.model.name} draws none. {cure}")
+    if len(drawn) > 1 and "output" not in drawn:
+        raise InputError(f"The model draws {' and '.join(drawn)}. Give the name `output` to the one that KID scores.")
+    name = "output" if "output" in drawn else drawn[0]
+    if outputs[name].shape[3] not in (1, 3):
+        raise InputError(f"KID takes grey or RGB pictures, and {name} has {outputs[name].shape[3]} channels. {cure}")
+    return name, real[0]
+
+
+@functools.cache
+def _warn_of_one_example() -> None:
+    log.warning("With one example, kid and fid only compare two pictures, and read high. Add examples to the split.")

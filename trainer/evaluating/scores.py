@@ -1,0 +1,146 @@
+"""One pass over a split, keeping a few numbers an example, so that any choice of examples can be scored afterwards."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from pipeline.artifacts import metric_text
+from pipeline.artifacts.evaluations import Interval, Metrics
+from trainer.evaluating import answers, picture_distances
+from trainer.learning.built_model import METRIC_PREFIX
+from trainer.metrics import intervals
+from trainer.model import Arrays, Measure, Model, Results, Summary
+
+Reader = Callable[[str], Iterator[Arrays]]  # Yields what BuiltModel.infer returns for a split, without padding.
+
+NUMBERS_PER_CALL = 2000  # What scoring costs on no examples at all.
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    count: int
+    metrics: Metrics
+    means: Arrays  # What the model's metrics() gave each example.
+    kept: list[tuple[Measure, Arrays]]
+    answers: Arrays
+    distances: picture_distances.Tally
+    summarized: list[str]  # The metrics that came from the model's summarize().
+    given_intervals: dict[str, Interval]  # Of metrics that cannot be worked out again for other examples.
+
+    def of(self, rows: np.ndarray) -> dict[str, float]:
+        """The metrics that some examples can have. A row may come twice."""
+        values = self.means_of(rows)
+        for measure, kept in self.kept:
+            values |= measure.values(_taken(kept, rows))
+        return values
+
+    def means_of(self, rows: np.ndarray) -> dict[str, float]:
+        return {name: _mean(column[rows]) for name, column in self.means.items()}
+
+    def mean_intervals(self, rows: np.ndarray) -> dict[str, Interval]:
+        found = {name: intervals.of_mean(column[rows]) for name, column in self.means.items()}
+        return {name: interval for name, interval in found.items() if interval}
+
+    def intervals_of(self, rows: np.ndarray, sharers: int = 1) -> dict[str, Interval]:
+        """Of the metrics in `of`. `sharers` is how many such calls must share the time."""
+        found = self.mean_intervals(rows)
+        for measure, kept in self.kept:
+            taken = _taken(kept, rows)
+            cost = sharers * (sum(array.size for array in taken.values()) + NUMBERS_PER_CALL)
+            resamples = intervals.affordable_resamples(cost)
+            found |= _measure_intervals(measure, taken, len(rows), resamples)
+        return found
+
+    def example_values(self) -> Arrays:
+        columns = dict(self.means)
+        for measure, kept in self.kept:
+            columns |= measure.example_values(kept)
+        return columns
+
+
+def tally(
+    model: Model,
+    read: Reader,
+    split: str,
+    count: int,
+    title: str = "",
+    *,
+    summarizes: bool = True,
+    wants_intervals: bool = False,
+) -> tuple[Scores, Summary]:
+    measures, distances = model.measures(), picture_distances.Tally(model, count)
+    means, answered, *kept = (_Columns(count) for _ in range(2 + len(measures)))
+
+    def tallied() -> Iterator[Arrays]:
+        for batch in read(split):
+            means.add({n.removeprefix(METRIC_PREFIX): v for n, v in batch.items() if n.startswith(METRIC_PREFIX)})
+            answered.add(answers.keep(batch, model.schema))
+            distances.add(batch)
+            for measure, columns in zip(measures, kept, strict=True):
+                columns.add(measure.keep(batch))
+            yield batch
+
+    results = Results(split, count, title, tallied(), read, wants_intervals)
+    summary = model.summarize(results) if summarizes else Summary()
+    collections.deque(results.batches, maxlen=0)  # Whatever the model did not read still counts.
+    pairs = [(measure, columns.arrays) for measure, columns in zip(measures, kept, strict=True)]
+    scores = Scores(
+        count, {}, means.arrays, pairs, answered.arrays, distances, [*summary.metrics], {**summary.intervals}
+    )
+    estimates = distances.result()
+    scores.given_intervals.update({name: found.interval for name, found in estimates.items() if found.interval})
+    values = scores.of(np.arange(count)) | summary.metrics | {name: found.value for name, found in estimates.items()}
+    # A class that is neither there nor predicted has no member in a family such as iou/<class>.
+    scores.metrics.update(stored_metrics({n: v for n, v in values.items() if "/" not in n or not math.isnan(v)}))
+    return scores, summary
+
+
+def stored_metrics(values: Mapping[str, float]) -> Metrics:
+    return {name: float(value) if math.isfinite(value) else None for name, value in values.items()}
+
+
+def stored_intervals(found: Mapping[str, Interval], metrics: Metrics) -> dict[str, Interval]:
+    """Those of `metrics`, cut to the values that each can take."""
+    stored = {}
+    for name, value in metrics.items():
+        if value is not None and name in found and np.isfinite(found[name]).all():
+            (low, high), meaning = found[name], metric_text.meaning(name)
+            if meaning and meaning.lowest <= value <= meaning.highest:  # A user's metric may only share the name.
+                low, high = max(low, meaning.lowest), min(high, meaning.highest)
+            stored[name] = float(min(low, value)), float(max(high, value))
+    return stored
+
+
+class _Columns:
+    """Arrays with a row for each of a split's examples, filled a batch at a time."""
+
+    def __init__(self, count: int) -> None:
+        self.arrays: Arrays = {}
+        self._count, self._filled = count, 0
+
+    def add(self, batch: Arrays) -> None:
+        size = 0
+        for name, rows in batch.items():
+            if name not in self.arrays:
+                self.arrays[name] = np.zeros((self._count, *rows.shape[1:]), rows.dtype)
+            size = len(rows)
+            self.arrays[name][self._filled : self._filled + size] = rows
+        self._filled += size
+
+
+def _measure_intervals(measure: Measure, kept: Arrays, count: int, resamples: int) -> dict[str, Interval]:
+    drawn = intervals.resampled(lambda rows: measure.values(_taken(kept, rows)), count, resamples)
+    least = measure.least_intervals(kept)
+    return least | {name: intervals.widest(found, least.get(name, found)) for name, found in drawn.items()}
+
+
+def _mean(values: np.ndarray) -> float:
+    with np.errstate(invalid="ignore"):
+        return float(values.mean(dtype="float64"))
+
+
+def _taken(kept: Arrays, rows: np.ndarray) -> Arrays:
+    return {name: array[rows] for name, array in kept.items()}

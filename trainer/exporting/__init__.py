@@ -1,0 +1,1 @@
+"""Signatures, the SavedModel and its check, and the edge formats."""

@@ -1,0 +1,1 @@
+"""Exports for devices that have no TensorFlow: ONNX, LiteRT and Apache TVM."""

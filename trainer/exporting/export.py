@@ -1,0 +1,110 @@
+"""Writes model_dir/export/<N>: a SavedModel that is checked against its checkpoint before it appears."""
+
+import dataclasses
+import hashlib
+import os
+import platform
+import tempfile
+
+import tensorflow as tf
+
+from configs.errors import InputError
+from configs.identity import model_file_digest
+from configs.schema import Config
+from pipeline.artifacts import exports, pretrained, vertex
+from pipeline.artifacts.stage_versions import STAGE_VERSIONS
+from pipeline.dataset import Dataset, Schema
+from pipeline.files import storage
+from trainer.evaluating.chosen_model import load_chosen
+from trainer.evaluating.loaded_export import LoadedExport
+from trainer.exporting import export_check, sample_requests
+from trainer.exporting.decoding.pixels import DECODER_VERSION
+from trainer.exporting.signatures import build_signatures
+from trainer.kernels.runtime import installed_version
+from trainer.learning.built_model import BuiltModel
+
+LIBRARIES = ("shardline", "keras", "numpy", "pillow", "apache-beam", "ai-edge-litert", "apache-tvm", "tf2onnx")
+
+
+def export_run(model_dir: str, config: Config, schema: Schema, dataset: Dataset | None = None) -> str:
+    return export_model(*load_chosen(model_dir, config, schema), model_dir, dataset)
+
+
+def export_model(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None = None) -> str:
+    """Returns the export's folder: the latest one, if it already holds this very model. Edge formats need data."""
+    folder = _export(built, step, model_dir, dataset)
+    vertex.deliver(folder, vertex.folder(vertex.MODEL))
+    return folder
+
+
+def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None) -> str:
+    parent = storage.join(model_dir, "export")
+    versions = {name: version for name in LIBRARIES if (version := installed_version(name))}
+    description = {
+        "format_version": exports.FORMAT_VERSION,
+        "step": step,
+        "digest": _digest(built),
+        "schema": dataclasses.asdict(built.schema),
+        "config": built.config.model_dump(mode="json"),
+        "libraries": {"python": platform.python_version(), "tensorflow": tf.__version__, **versions},
+        "outputs": dict(built.model.output_kinds),
+        "formats": [],
+    }
+    previous = exports.latest(parent)
+    # A user's model may import files that the digest does not cover, so it is always exported anew.
+    if (
+        previous
+        and ":" not in built.config.model.name
+        and exports.describe(previous).get("digest") == description["digest"]
+    ):
+        return previous
+    with tempfile.TemporaryDirectory() as scratch:
+        _save(built, scratch)
+        saved_model = tf.saved_model.load(scratch)
+        export = LoadedExport(scratch, scratch, step, built.schema, built.config, saved_model, built.model.output_kinds)
+        if found := export_check.mismatches(export.saved_model, built, sample_requests.sample_inputs(built.schema, 2)):
+            raise InputError(
+                f"Nothing was exported, because {found[0]}. "
+                "Check that the model's predict() is finite, draws nothing at random and uses training=False."
+            )
+        if built.config.export.has_edge_formats:
+            from trainer.exporting.edge.formats import add_formats
+
+            assert dataset is not None
+            description["formats"] = add_formats(export, built, dataset)
+        sample_requests.write_requests(scratch, built)
+        names = [entry.name for entry in storage.list_files(scratch)]
+        description["files"] = {name: storage.file_digest(os.path.join(scratch, name), "sha256") for name in names}
+        storage.write_json(os.path.join(scratch, exports.DESCRIPTION), description)
+        return exports.publish(scratch, parent, staging_parent=model_dir)
+
+
+def _save(built: BuiltModel, folder: str) -> None:
+    """With only the weights that a signature reads: a discriminator, for one, stays behind."""
+    signatures, module = build_signatures(built.model), tf.Module()
+    read = {id(variable): variable for function in signatures.values() for variable in function.variables}
+    # In the model's order, so that the same weights give the same bytes.
+    places = {id(variable): place for place, variable in enumerate((built.frozen | built.variables).values())}
+    module.weights = sorted(read.values(), key=lambda variable: places.get(id(variable), len(places)))
+    for variable in read.values():  # Keras 3 names a weight after its layer's class, and a graph refuses a first `_`.
+        if variable.name.startswith("_"):
+            variable._handle_name = variable.name.lstrip("_")
+    tf.saved_model.save(module, folder, signatures)
+
+
+def _digest(built: BuiltModel) -> str:
+    formats = sorted({"saved_model", *built.config.export.formats})
+    digest = hashlib.sha256(
+        f"{STAGE_VERSIONS['export']} {tf.__version__} {formats} {model_file_digest(built.config)}".encode()
+    )
+    data = built.config.data
+    # Left out at their defaults, so that an export that was right keeps its digest.
+    resizing = [] if (data.interpolation, data.fit) == ("bilinear", "stretch") else [data.interpolation, data.fit]
+    frozen = [backbone.digest] if (backbone := pretrained.for_run(built.config)) else []
+    # Not the stage's version, which would make a finished root push a new version unasked.
+    decoder = [f"decoder {DECODER_VERSION}"] if built.schema.holds_images else []
+    views = built.config.evaluate.test_time_augmentation.removeprefix("none")
+    digest.update("".join([*resizing, *frozen, *decoder, views]).encode())
+    for value in built.values().values():
+        digest.update(value.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""One training step, its optimizers and its checkpoints."""

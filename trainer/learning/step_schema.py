@@ -1,0 +1,19 @@
+"""What a training step is given, for the checks that trace a step and train nothing."""
+
+from configs.schema import Config
+from pipeline.dataset import Schema
+from trainer.learning.built_model import BuiltModel
+from trainer.model import FrozenFeatureModel
+from trainer.models import find_model_class
+
+
+def step_schema(config: Config, stored: Schema | None = None) -> Schema:
+    """With no dataset's schema to go by, there are as many classes as data.classes or data.label_count says."""
+    data = config.data
+    classes = (data.classes or map(str, range(data.label_count))) if data.kind in ("classes", "masks") else ()
+    schema = stored or Schema.from_config(data, classes=classes)
+    if not issubclass(find_model_class(config.model.name), FrozenFeatureModel):
+        return schema
+    whole = BuiltModel(config, schema).model
+    assert isinstance(whole, FrozenFeatureModel)
+    return whole.feature_schema()

@@ -1,0 +1,1 @@
+"""Charts, history, progress and TensorBoard."""

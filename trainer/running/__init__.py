@@ -1,0 +1,1 @@
+"""A run from its request to its export, with the supervisor that keeps its schedule."""

@@ -1,0 +1,64 @@
+"""The unit of prediction: some neighbouring files, and what became of them."""
+
+import itertools
+import os
+import posixpath
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from pipeline.formats import images
+from pipeline.sources.items import SourceFile
+
+LEAST_FILES, MOST_FILES = 32, 256
+CUT_CHANCE = 96  # One name in so many ends a chunk.
+
+
+class Chunk(NamedTuple):
+    files: list[SourceFile]
+    renamed: dict[tuple[str, str], str]  # By kind of output and input's name, where the usual name is another file's.
+
+
+class Done(BaseModel):
+    count: int  # Of files, with those that failed.
+    header: str = ""
+    lines: str = ""  # Of predictions.csv.
+    written: dict[str, int] = {}  # The bytes of each file, by its name in the output folder.
+    failures: list[tuple[str, str]] = []  # A name and a reason.
+    may_change: bool = False  # A file could not even be opened, and may be another time.
+    notes: dict[str, int] = {}
+    measured: list[dict[str, list[float]]] = []  # A sample, for drift.
+
+
+def split(files: list[SourceFile], dtype: str) -> Iterator[Chunk]:
+    """A chunk ends where a name says, so that adding or removing a file leaves the other chunks as they were."""
+    names = {file.name for file in files}
+    taken: dict[str, set[str]] = {"picture": set(), "mask": set()}
+    chunk = Chunk([], {})
+    for file in files:
+        chunk.files.append(file)
+        for kind, given in taken.items():
+            name = usual = usual_name(file.name, kind, dtype)
+            longer = (file.name + ".png" * count for count in itertools.count(1))
+            while name != file.name and (name in names or name in given):  # a.jpg gives way to a.png: a.jpg.png.
+                name = next(longer)
+            if name != file.name:
+                given.add(name)
+            if name != usual:
+                chunk.renamed[kind, file.name] = name
+        if len(chunk.files) == MOST_FILES or (len(chunk.files) >= LEAST_FILES and not lot(file.name) % CUT_CHANCE):
+            yield chunk
+            chunk = Chunk([], {})
+    if chunk.files:
+        yield chunk
+
+
+def usual_name(name: str, kind: str, dtype: str) -> str:
+    return f"{posixpath.splitext(name)[0]}.png" if kind == "mask" else images.writable_name(name, dtype)
+
+
+def lot(name: str) -> int:
+    """A number that is as good as random, and always the same."""
+    return zlib.crc32(os.fsencode(name))

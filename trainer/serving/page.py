@@ -1,0 +1,72 @@
+"""The try-it page: what it says of the served model, and a request that works wherever it is pasted."""
+
+import json
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from pipeline.artifacts import exports, metric_text
+from pipeline.artifacts.evaluations import Evaluation
+from pipeline.dataset import Schema
+from pipeline.files import storage
+from pipeline.formats import images
+from trainer.exporting import rest
+from trainer.serving import limits
+from trainer.serving.live_model import FILES, LiveModel
+
+NAMED_CLASSES = 12
+
+
+def render(model: LiveModel, address: str) -> str:
+    export, schema = model.export, model.export.schema
+    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True)
+    lineage = storage.read_json(storage.join(export.folder, exports.LINEAGE), newest_version=1, cure=exports.CURE)
+    return template.render(
+        name=export.config.name,
+        version=model.version,
+        step=export.step,
+        schema=schema,
+        is_cropped=export.config.data.fit == "crop",
+        job=_job(schema, set(export.kinds().values())),
+        named_classes=NAMED_CLASSES,
+        pushed_at=(lineage or {}).get("pushed_at"),
+        scores=Evaluation.model_validate(lineage) if lineage and "ranking_metric" in lineage else None,
+        meaning=metric_text.meaning,
+        has_full_resolution=exports.FULL_RESOLUTION in model.specs,
+        numbers=[] if schema.holds_images else _sample_numbers(schema).ravel().tolist(),
+        signatures=sorted(model.specs),
+        command=_curl(schema, address),
+        max_bytes=limits.MAX_BODY_BYTES,
+    )
+
+
+def _job(schema: Schema, output_kinds: set[str]) -> str:
+    if not schema.holds_images:
+        return "Works out numbers from numbers"
+    if "mask" in output_kinds:
+        return "Gives every pixel of a picture a class"
+    if "picture" in output_kinds:
+        return "Draws a picture from a picture"
+    if not schema.classes:
+        return "Measures a picture"
+    return "Gives a picture every label that fits" if "labels" in schema.kinds else "Tells which class a picture shows"
+
+
+def _sample_numbers(schema: Schema) -> np.ndarray:
+    shape = schema.shapes[schema.input_field]
+    return (np.arange(math.prod(shape)).reshape(shape) + 5) % 9 + 1
+
+
+def _curl(schema: Schema, address: str) -> str:
+    """The body is in the command, since whoever pastes it has none of the server's files."""
+    body: dict[str, Any]
+    if schema.holds_images:
+        png = images.encode(np.full((8, 8, 3), 128, np.uint8), "grey.png")
+        body = {"signature_name": "encoded", "instances": rest.to_rows({FILES: np.array([png], object)})}
+    else:
+        body = {"instances": [_sample_numbers(schema).tolist()]}
+    return shlex.join(["curl", "-d", json.dumps(body), f"{address}v1/models/{rest.MODEL_NAME}:predict"])
