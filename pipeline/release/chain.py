@@ -1,193 +1,175 @@
 """The chain of stages behind pipeline.run: prepare, train, evaluate, export, gate, push, report."""
 
+import contextlib
 import dataclasses
-import json
 import os
-import tempfile
+import shlex
 import time
 from typing import Any
 
-from configs.errors import RefusedError
-from configs.identity import identity, model_file_digest
-from configs.schema import Config
-from pipeline import cluster, exports, run_files, storage, vertex
-from pipeline.command import is_verbose, log
-from pipeline.dataset import MANIFEST, Dataset
-from pipeline.preparation import build
-from pipeline.processes import run_module
-from pipeline.release import gate, report
-from pipeline.release.ledger import Ledger, stage_key
-from pipeline.release.served import Served, withdrawn
-from pipeline.saved_run import SavedRun, checkpoint_steps
-from pipeline.sources.source import locate
+from configs.errors import InputError, RefusedError
+from pipeline.artifacts import claims, evaluations, exports, places, profiles, run_files, vertex
+from pipeline.artifacts.evaluations import Evaluation
+from pipeline.artifacts.outcomes import Outcome, Stage, Status
+from pipeline.artifacts.saved_run import SavedRun
+from pipeline.console.command import log
+from pipeline.files import storage
+from pipeline.machines import cluster
+from pipeline.release import gate, model_card, run_folder
+from pipeline.release.endings import Ending
+from pipeline.release.orders import Release
+from pipeline.release.preparing import prepare_in_root
+from pipeline.release.registry import Registry, withdrawn
+from pipeline.release.rival import Rival
+from pipeline.release.stages import Stages
 
-FOLDER_DIGITS = 12
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Order:
-    config: Config
-    root: str
-    split: str | None
-    warm_start: str | None
-    trainer_flags: list[str]
-    command: str
+RESULT_VERSION = 1
 
 
-def run_chain(order: Order) -> None:
-    began = time.monotonic()
-    dataset, is_reused = _prepare(order)
-    stages = [report.Stage("prepare", time.monotonic() - began, is_reused)]
-    model_dir = _model_dir(order, dataset)
-    trainer_flags = [*order.trainer_flags, f"--data_dir={dataset.folder}", f"--model_dir={model_dir}"]
-    if cluster.task()[0]:  # Only the chief goes on to evaluate and release.
-        run_module("trainer.task", [*trainer_flags, "--mode=train"])
-        return
-    ledger = Ledger(model_dir)
-    export_folder = _make_export(order, dataset, model_dir, ledger, trainer_flags, stages)
-    evaluation = run_files.read_metrics(model_dir)
+def run_chain(order: Release) -> None:
+    outcome = Outcome(
+        status="running",
+        verdict="The run has not ended. If it was killed, the same command goes on with it.",
+        command=order.command,
+        directory=os.getcwd(),
+        config=order.config.model_dump(mode="json"),
+        flags=order.flags,
+    )
+    ending = Ending(order.root, outcome)
+    with ending.even_on_failure():
+        _run_stages(order, ending)
+
+
+def _run_stages(release: Release, ending: Ending) -> None:
+    root = release.root
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(claims.held_where_in_a_root(release.warm_start and places.find_run(release.warm_start)))
+        dataset, preparing = prepare_in_root(root, release.config, stack)
+        ending.note(data=os.path.basename(dataset.folder))
+        choice = run_folder.choose(root, release.config, dataset, release.warm_start)
+        stack.enter_context(claims.held(root, choice.model_dir))
+        flags = [*release.trainer_flags, *([f"--warm_start={choice.warm_start}"] if choice.warm_start else [])]
+        stages = Stages(release.config, dataset, choice.model_dir, release.split, flags)
+        stages.timings["prepare"] = preparing
+        ending.stages = stages.timings
+        ending.note(run=os.path.basename(choice.model_dir))
+        if cluster.task()[0]:  # Only the chief goes on to evaluate and release.
+            stages.run_trainer("train")
+            return
+        if choice.note:
+            log.info("%s", choice.note)
+        places.note_latest(root, dataset.folder, choice.model_dir)
+        # An export with no checksums shows its damage only when it is loaded. Then it is made again, once.
+        if not (_release(release, stages, ending) or _release(release, stages, ending)):
+            raise InputError(f"The exports in {choice.model_dir} do not load. Check the disk, then run again.")
+
+
+def _release(release: Release, stages: Stages, ending: Ending) -> bool:
+    """Gates, pushes and reports. False if the export proved damaged, and was discarded."""
+    export_folder = stages.make_export(before_work=lambda: ending.store("running", ending.outcome.verdict))
+    evaluation, registry = evaluations.read(stages.model_dir), Registry(release.root)
     assert evaluation is not None
-    served = Served(order.root)
-    with served.locked():
-        inspection = _inspect(order, dataset, model_dir, export_folder, served, ledger, stages)
-        checks = gate.judge(order.config.gate, evaluation["metrics"], inspection)
-        failures = [check.text for check in checks if not check.passed]
-        began, count = time.monotonic(), len(served.versions())
+    with registry.locked():
+        digest = exports.describe(export_folder)["digest"]
+        rival = Rival.find(registry, digest)
+        inspection = stages.inspect(export_folder, rival)
+        if "damage" in inspection:
+            exports.discard(export_folder, inspection["damage"])
+            return False
+        ending.note(export=os.path.basename(export_folder), export_digest=digest)
+        _judge(stages, evaluation, inspection, rival, ending)
+        failures = [check.text for check in ending.outcome.checks if not check.passed]
+        status: Status = "refused"
         if failures:
-            verdict = "The gate refused the model. " + ("The served model stays." if count else "Nothing is served.")
+            remains = "The served model stays" if registry.versions() else "Nothing is served"
+            verdict = f"The gate refused the model. {remains}."
         else:
-            verdict = _push(order, dataset, export_folder, evaluation, served)
-            stages.append(report.Stage("push", time.monotonic() - began, len(served.versions()) == count))
-        facts = report.Facts(order.config, order.command, dataset, model_dir, export_folder, evaluation, inspection)
-        path = report.write(order.root, facts, checks, verdict, stages)
+            began, lineage = time.monotonic(), _lineage(release, stages, export_folder, evaluation)
+            extras = _extras(stages, evaluation, ending.outcome)
+            status, verdict = _push(registry, export_folder, inspection["content"], lineage, extras)
+            stages.timings["push"] = Stage("push", time.monotonic() - began, status != "pushed")
+        versions = registry.versions()
+        holders = [version.number for version in versions if version.lineage.get("export_digest") == digest]
+        ending.note(version=max(holders, default=None))
+        registry.write_server_config()
+        path = ending.store(status, verdict)
+    if release.result_file:
+        result = evaluation.model_dump(include={"metrics", "split", "step"}) | {"pushed": status == "pushed"}
+        result |= {"root": release.root, "data_dir": stages.dataset.folder, "model_dir": stages.model_dir}
+        result |= {"export_dir": export_folder, "report": path, "served": versions[-1].folder if versions else None}
+        storage.write_json(release.result_file, {"format_version": RESULT_VERSION, **result})
+    _say_findings(ending.outcome)
     if failures:
         log.info("Report: %s", path)
         raise RefusedError(verdict + "".join(f"\n  {text}." for text in failures))
     log.info("%s\nReport: %s", verdict, path)
-    for picture in run_files.pictures(model_dir):
+    for picture in run_files.pictures(stages.model_dir):
         log.info("Picture: %s", picture)
-    in_service = served.versions()[-1].folder
-    vertex.deliver(in_service, vertex.folder(vertex.MODEL))
-    log.info("Model: %s", in_service)
+    vertex.deliver(versions[-1].folder, vertex.folder(vertex.MODEL))
+    log.info("Model: %s", versions[-1].folder)
+    return True
 
 
-def _prepare(order: Order) -> tuple[Dataset, bool]:
-    source = locate(order.config, outputs=(order.root,))
-    # One folder per fingerprint, so that other data or another recipe never overwrites earlier work.
-    data_dir = storage.join(order.root, "data", build.fingerprint(source, order.config)[:FOLDER_DIGITS])
-    is_reused = storage.is_file(storage.join(data_dir, MANIFEST))
-    if cluster.task()[0] and not is_reused:
-        log.info("Waiting for the chief to prepare %s. All workers must share --root.", data_dir)
-        while not storage.is_file(storage.join(data_dir, MANIFEST)):
-            time.sleep(1)
-    return build.prepare(order.config, data_dir, source=source), is_reused
+def _judge(
+    stages: Stages, evaluation: Evaluation, inspection: dict[str, Any], rival: Rival | None, ending: Ending
+) -> None:
+    ending.note(**{name: inspection.get(name) for name in ("ranking_metric", "higher_is_better", "comparison")})
+    if rival:
+        profile = profiles.read(storage.join(stages.model_dir, profiles.FILE_NAME))
+        assert profile is not None
+        ending.note(drift_from=rival.version.number, drift=tuple(rival.drift_to(profile, inspection.get("comparison"))))
+    ending.note(checks=tuple(gate.judge(stages.config.gate, evaluation.metrics, inspection, evaluation)))
 
 
-def _model_dir(order: Order, dataset: Dataset) -> str:
-    config = order.config
-    recipe = identity(config, changed_only=True), config.schedule.decay_share, model_file_digest(config)
-    name = stage_key("train", dataset.content_digest, recipe, order.warm_start)[:FOLDER_DIGITS]
-    model_dir = storage.join(order.root, "model", name)
-    wanted, reached = _progress(config, dataset, model_dir)
-    # A run cannot go backwards, so fewer steps than it has get a folder of their own.
-    return f"{model_dir}-{wanted}" if wanted and reached > wanted else model_dir
+def _say_findings(outcome: Outcome) -> None:
+    for finding in (finding for finding in outcome.drift if finding.has_drifted):
+        log.warning("The data has drifted from that of version %d. %s.", outcome.drift_from, finding.text)
+    for check in (check for check in outcome.checks if check.passed):
+        if check.is_warning:
+            log.warning("%s.", check.text)
+        elif check.rule == "noise":
+            log.info("%s.", check.text)
 
 
-def _progress(config: Config, dataset: Dataset, model_dir: str) -> tuple[int | None, int]:
-    """The step to reach, which is known once the run has its batch size, and the step that it has reached."""
-    saved = SavedRun.find(model_dir)
-    wanted = (config.train.steps or config.schedule.length(dataset.count("train"), saved.batch_size)) if saved else None
-    return wanted, max(checkpoint_steps(model_dir), default=0)
-
-
-def _make_export(
-    order: Order, dataset: Dataset, model_dir: str, ledger: Ledger, flags: list[str], stages: list[report.Stage]
-) -> str:
-    """One process runs whichever of train, evaluate and export are due, since each start costs seconds."""
-    config = order.config
-
-    def outcomes() -> dict[str, tuple[str, Any]]:
-        """Each stage's key, and what its files hold now."""
-        wanted, reached = _progress(config, dataset, model_dir)
-        export = exports.latest(storage.join(model_dir, "export"))
-        return {
-            "train": (stage_key("train", wanted), reached),
-            "evaluate": (
-                stage_key("evaluate", wanted, config.export.checkpoint, order.split),
-                run_files.read_metrics(model_dir),
-            ),
-            "export": (
-                stage_key("export", wanted, config.export.checkpoint, sorted(config.export.formats)),
-                export and os.path.basename(export),
-            ),
-        }
-
-    due = [name for name, (key, found) in outcomes().items() if not found or ledger.result(name, key) != found]
-    if due:
-        mode = "export" if due == ["export"] else "all"
-        run_module("trainer.task", [*flags, f"--mode={mode}"])
-        seconds = run_files.read_timings(model_dir)
-        for name, (key, found) in outcomes().items():
-            ledger.record(name, key, found, seconds.get(name))
-    else:
-        log.info("Training, evaluation and export in %s are up to date.", model_dir)
-    stages += [report.Stage(name, ledger.seconds(name), name not in due) for name in ("train", "evaluate", "export")]
-    export_folder = exports.latest(storage.join(model_dir, "export"))
-    assert export_folder is not None
-    return export_folder
-
-
-def _inspect(
-    order: Order,
-    dataset: Dataset,
-    model_dir: str,
-    export_folder: str,
-    served: Served,
-    ledger: Ledger,
-    stages: list[report.Stage],
-) -> dict[str, Any]:
-    digest, split = exports.describe(export_folder)["digest"], order.split or dataset.evaluation_split
-    # Once pushed, an export is still set beside the model that it replaced, so that a rerun finds the same key.
-    versions = served.versions()
-    others = [version for version in versions if version.lineage.get("export_digest") != digest]
-    rival = others[-1].folder if others and order.config.gate.compare else None
-    key = stage_key("gate", digest, split, rival and exports.describe(rival).get("digest", rival))
-    inspection = ledger.result("gate", key)
-    is_reused = inspection is not None
-    if not is_reused:
-        log.info("Checking the export in a fresh process%s.", f", beside {rival}" if rival else "")
-        began = time.monotonic()
-        with tempfile.NamedTemporaryFile() as result:
-            flags = {"model_dir": model_dir, "data_dir": dataset.folder, "export_dir": export_folder, "split": split}
-            flags |= {"checkpoint": order.config.export.checkpoint, "output": result.name}
-            flags |= {"served_dir": rival} if rival else {}
-            run_module("trainer.inspection", [f"--verbose={is_verbose()}", *(f"--{n}={v}" for n, v in flags.items())])
-            inspection = json.load(result)
-        ledger.record("gate", key, inspection, time.monotonic() - began)
-    stages.append(report.Stage("gate", ledger.seconds("gate"), is_reused))
-    if others and others[-1] is not versions[-1] and versions[-1].lineage.get("copy_of"):
-        return {**inspection, "comparison": None}  # A person chose to serve it, whatever it replaced.
-    return dict(inspection)
-
-
-def _push(order: Order, dataset: Dataset, export_folder: str, evaluation: dict[str, Any], served: Served) -> str:
-    description, versions = exports.describe(export_folder), served.versions()
-    holders = [version.number for version in versions if version.lineage.get("export_digest") == description["digest"]]
-    if holders and holders[-1] == versions[-1].number:
-        return f"This model is already served, as version {holders[-1]}."
-    if description["digest"] in withdrawn(versions):
-        return (
-            f"This model was rolled back, so it stays out. To serve it: pipeline.versions --rollback_to={holders[-1]}"
-        )
-    lineage = {
+def _lineage(release: Release, stages: Stages, export_folder: str, evaluation: Evaluation) -> dict[str, Any]:
+    description, saved = exports.describe(export_folder), SavedRun.find(stages.model_dir)
+    assert saved is not None
+    scored = {"step", "split", "examples", "metrics", "intervals", "baseline", "ranking_metric"}
+    return {
         "export_digest": description["digest"],
-        "data_fingerprint": dataset.manifest["fingerprint"],
-        "data_digest": dataset.content_digest,
-        "config": order.config.model_dump(mode="json"),
-        **{name: evaluation[name] for name in ("step", "split", "examples", "metrics")},
+        "data_fingerprint": stages.dataset.manifest["fingerprint"],
+        "data_digest": stages.dataset.content_digest,
+        "config": release.config.model_dump(mode="json"),
+        "run": os.path.basename(stages.model_dir),
+        "origins": saved.origins and dataclasses.asdict(saved.origins),
+        "changes": saved.changes,
+        **evaluation.model_dump(mode="json", include=scored),
         "libraries": description["libraries"],
-        "command": order.command,
+        "command": release.command,
     }
-    return (
-        f"The model passed the gate, and is served as version {os.path.basename(served.push(export_folder, lineage))}."
-    )
+
+
+def _extras(stages: Stages, evaluation: Evaluation, outcome: Outcome) -> dict[str, bytes]:
+    test = evaluations.read_closing_test(stages.model_dir, evaluation)
+    card = model_card.compose(stages.config, stages.dataset, evaluation, test, outcome)
+    return {
+        exports.MODEL_CARD: card.encode(errors="backslashreplace"),
+        exports.DATA_PROFILE: storage.read_bytes(storage.join(stages.model_dir, profiles.FILE_NAME)),
+    }
+
+
+def _push(
+    registry: Registry, export_folder: str, gated_content: str, lineage: dict[str, Any], extras: dict[str, bytes]
+) -> tuple[Status, str]:
+    versions, digest = registry.versions(), lineage["export_digest"]
+    holders = [version for version in versions if version.lineage.get("export_digest") == digest]
+    if holders and holders[-1] is versions[-1]:
+        damage = exports.content_digest(holders[-1].folder) != gated_content and registry.damage(holders[-1])
+        if not damage:
+            return "unchanged", f"This model is already served, as version {holders[-1].number}."
+        log.warning("The served version, %d, is damaged: %s. It is pushed again.", holders[-1].number, damage)
+    elif digest in withdrawn(versions):
+        cure = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holders[-1].number}`"
+        return "withdrawn", f"This model was rolled back, so it stays out. To serve it: {cure}"
+    number = os.path.basename(registry.push(export_folder, lineage, content=gated_content, extras=extras))
+    return "pushed", f"The model passed the gate, and is served as version {number}."

@@ -4,12 +4,11 @@ import hashlib
 import json
 from typing import Any
 
-from pipeline import storage
+from pipeline.artifacts.stage_versions import STAGE_VERSIONS
+from pipeline.files import storage
 
 FORMAT_VERSION = 1
 FILE_NAME = "stages.json"
-# Raise one when the same inputs should give that stage another result. The package's version plays no part.
-STAGE_VERSIONS = {"train": 1, "evaluate": 1, "export": 1, "gate": 1}
 
 
 def stage_key(stage: str, *inputs: Any) -> str:
@@ -26,6 +25,9 @@ class Ledger:
         """What the stage recorded, or None unless it ran on this very key."""
         entry = self._stages.get(stage, {})
         return entry["result"] if entry.get("key") == key else None
+
+    def last_result(self, stage: str) -> Any:
+        return self._stages.get(stage, {}).get("result")
 
     def seconds(self, stage: str) -> float | None:
         return self._stages.get(stage, {}).get("seconds")

@@ -2,39 +2,18 @@
 
 import json
 import os
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
-from pipeline import exports, storage
-from pipeline.release import chain, ledger
-from pipeline.release.served import Served
-from tests.support.browser import browser, needs_browser
-from tests.support.commands import CHECKOUT, call, finish, run_here, snapshot, start, wait_until
+from pipeline.artifacts import exports
+from pipeline.files import storage
+from pipeline.release import ledger
+from tests.pipeline.release.roots import EXPORTS, INSPECTS, TABLE, TRAINS, forget_checksums, run, served
+from tests.support.browser import browser, layout_faults, needs_browser
+from tests.support.commands import call, finish, snapshot, start, wait_until
 from tests.support.pictures import picture, write
-
-TRAINS, EXPORTS, INSPECTS = ["trainer.task", "--mode=all"], ["trainer.task", "--mode=export"], ["trainer.inspection"]
-TABLE = [
-    "--config=times_table",
-    "--engine=strategy",
-    "--set=runtime.xla=false",
-    "--set=optimizers.main.learning_rate=0.1",
-]
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    return run_here(monkeypatch)
-
-
-def run(*flags, steps=50, root="root"):
-    return call("pipeline.run", *TABLE, f"--root={root}", f"--train_steps={steps}", *flags)
-
-
-def served(root="root"):
-    return [version.lineage for version in Served(storage.normalize(root)).versions()]
 
 
 def test_only_what_changed_runs_again_and_nothing_is_overwritten(calls, monkeypatch):
@@ -86,6 +65,8 @@ def test_the_gate_refuses_an_export_that_does_not_match_its_checkpoint(calls):
     next(Path("root/model").glob("*/stages.json")).unlink()
     variables = [next(Path(root).glob("model/*/export/1/variables")) for root in ("other", "root")]
     shutil.copytree(*variables, dirs_exist_ok=True)
+    shutil.copy(variables[0].with_name(exports.GRAPH), variables[1].parent)
+    forget_checksums(variables[1].parent)
     run().refused("output of serving_default is not what the checkpoint predicts", code=4)
 
 
@@ -114,7 +95,8 @@ def test_stopped_in_any_stage_the_same_command_finishes(calls, last_file, monkey
 
     def move_and_die(source, path):
         move_in(source, path)
-        if path.endswith(last_file) and (last_file != "lineage.json" or ".release" in path):
+        is_last = {"lineage.json": ".release" in path, "report.html": Path("root/serving").exists()}
+        if path.endswith(last_file) and is_last.get(last_file, True):
             raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
@@ -154,26 +136,10 @@ def test_kill_9_takes_the_trainer_along_and_the_same_command_finishes():
     assert served()[0]["metrics"]["exact"] == 1
 
 
-def test_a_changed_model_file_retrains(tiny):
-    from configs.loader import load_config
-    from pipeline.dataset import Dataset
-
-    shutil.copytree(CHECKOUT / "docs/examples", "project")
-    settings = {"root": "root", "split": None, "warm_start": None, "trainer_flags": [], "command": ""}
-    order, dataset = (
-        chain.Order(config=load_config("project/denoiser.yaml"), **settings),
-        Dataset.open(tiny.data("convnet")),
-    )
-    before = chain._model_dir(order, dataset)
-    Path("project/denoiser.py").touch()
-    assert chain._model_dir(order, dataset) == before
-    Path("project/denoiser.py").write_text(Path("project/denoiser.py").read_text().replace("0.2", "0.3"))
-    assert chain._model_dir(order, dataset) != before
-
-
 HOSTILE = "<img src=x onerror=document.title=1>"
 
 
+@pytest.mark.slow
 @needs_browser
 def test_the_report_is_whole_and_names_stay_text_and_the_served_model_is_scored_on_the_new_examples(tiny, calls):
     flags = [f"--config={tiny.config('fast_convnet')}", "--engine=strategy", "--root=root", "--source=my photos"]
@@ -193,10 +159,12 @@ def test_the_report_is_whole_and_names_stay_text_and_the_served_model_is_scored_
     with browser(Path("root/report.html").absolute().as_uri()) as page:
         text = page.find_element("tag name", "body").text
         assert page.title == "fast_convnet: Shardline report"
-        assert page.execute_script("return [...document.images].map(image => image.naturalWidth > 100)") == [True] * 3
-        assert shlex.split(page.find_element("id", "command").text)[3:7] == flags
+        assert len(page.find_elements("css selector", "#samples img, #data img, #training svg")) == 3
+        assert layout_faults(page) == []
+        assert f"source: {os.path.abspath('my photos')}" in page.find_element("id", "command").text.replace("'", "")
     assert all(
-        part in text for part in (f"train/red/{HOSTILE}.png", f"accuracy/{HOSTILE}", "Served version 1", "version 2")
+        part in text
+        for part in (f"train/red/{HOSTILE}.png", f"\n{HOSTILE} 7 / 7 ", "Version 1's export", "as version 2")
     )
     assert all(f"\n{stage} " in text for stage in ("prepare", "train", "evaluate", "export", "gate", "push"))
     call("pipeline.run", *TABLE, "--root=root", "--train_steps=5").refused("it takes classes", "another --root", code=4)

@@ -1,17 +1,29 @@
 """root/serving: the pushed versions, each with the record of where it came from. The highest number is served."""
 
 import contextlib
-import datetime
+import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from configs.errors import InputError
-from pipeline import exports, locks, storage
+from pipeline.artifacts import exports, outcomes, places
+from pipeline.artifacts.exports import LINEAGE
+from pipeline.console import processes
+from pipeline.files import locks, storage
 
 FORMAT_VERSION = 1
-LINEAGE = "assets.extra/lineage.json"
+SERVER_CONFIG = "serving.config"
+_SERVER_CONFIG_TEXT = """model_config_list {{
+  config {{
+    name: "default"
+    base_path: {path}
+    model_platform: "tensorflow"
+    model_version_policy {{ specific {{ versions: {number} }} }}
+  }}
+}}
+"""
 
 
 class Version(NamedTuple):
@@ -20,9 +32,9 @@ class Version(NamedTuple):
     lineage: dict[str, Any]  # Empty for a model that someone copied in by hand.
 
 
-class Served:
+class Registry:
     def __init__(self, root: str) -> None:
-        self.folder = storage.join(root, "serving")
+        self.root, self.folder = root, storage.join(root, places.SERVING)
         self._work_folder = storage.join(root, ".release")
         self._check_owner: Callable[[], None] = lambda: None
 
@@ -40,14 +52,47 @@ class Served:
             found.append(Version(number, folder, lineage or {}))
         return found
 
-    def push(self, export_folder: str, lineage: dict[str, Any]) -> str:
-        now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+    def damage(self, version: Version) -> str | None:
+        """By its checksums, or, for one of the first release or from elsewhere, by loading it."""
+        with contextlib.suppress(InputError):
+            if "files" not in exports.describe(version.folder):
+                failure = processes.failure_of(["-m", "trainer.running.load_check", f"--export_dir={version.folder}"])
+                return failure and f"it does not load, {failure}"
+        return exports.damage(version.folder)
+
+    def push(
+        self,
+        export_folder: str,
+        lineage: dict[str, Any],
+        *,
+        content: str | None = None,
+        extras: Mapping[str, bytes] = {},
+    ) -> str:
+        """`content` is the digest of the files that the gate saw, and `extras` are files that join them."""
         with tempfile.TemporaryDirectory() as scratch:
             exports.mirror(export_folder, scratch)
-            record = {**lineage, "format_version": FORMAT_VERSION, "pushed_at": now}
+            damage = exports.damage(scratch) if exports.describe(scratch) else None
+            if damage or (content and content != exports.content_digest(export_folder)):
+                raise InputError(
+                    f"Nothing was pushed, since {export_folder} is not what was checked: "
+                    f"{damage or 'its files have changed'}. Run the same command again."
+                )
+            record = {**lineage, "format_version": FORMAT_VERSION, "pushed_at": outcomes.now()}
             storage.write_json(os.path.join(scratch, LINEAGE), record)
+            for name, extra in extras.items():
+                storage.write_bytes(os.path.join(scratch, name), extra)
             self._check_owner()
-            return exports.publish(scratch, self.folder, staging_parent=self._work_folder)
+            folder = exports.publish(scratch, self.folder, staging_parent=self._work_folder)
+        self.write_server_config()
+        return folder
+
+    def write_server_config(self) -> None:
+        """Names the newest whole version. TensorFlow Serving by itself takes the highest folder, whole or not."""
+        path, finished = storage.join(self.root, SERVER_CONFIG), exports.numbers(self.folder)
+        if finished:
+            text = _SERVER_CONFIG_TEXT.format(path=json.dumps(self.folder, ensure_ascii=False), number=finished[-1])
+            if not storage.is_file(path) or storage.read_bytes(path) != os.fsencode(text):
+                storage.write_bytes(path, os.fsencode(text))
 
     def roll_back(self, number: int | None) -> tuple[Version, str]:
         """Pushes a copy of an earlier version, so that nothing is deleted and a running server follows by itself."""
@@ -65,6 +110,10 @@ class Served:
             choices = ", ".join(str(version.number) for version in versions[:-1]) or "none yet"
             raise InputError(f"Version {number} is not an earlier version in {self.folder}. Those are: {choices}.")
         note = {"copy_of": target.lineage.get("copy_of", number), "withdraws": served.lineage.get("export_digest")}
+        if damage := self.damage(target):
+            raise InputError(
+                f"Version {number} is damaged: {damage}. The served model stays. Choose another with --rollback_to=N."
+            )
         return target, self.push(target.folder, target.lineage | note)
 
 

@@ -1,0 +1,55 @@
+"""Stores how a run ended, whichever way that was, and draws the report again."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from configs.errors import DivergedError, StoppedError
+from pipeline.artifacts import outcomes, places
+from pipeline.artifacts.outcomes import Outcome, Stage, Status
+from pipeline.console import messages
+from pipeline.console.command import log
+from pipeline.console.processes import ChildFailedError
+from pipeline.files.locks import TakenOverError
+from pipeline.machines import cluster
+from pipeline.release import report
+
+_STATUSES: dict[int, Status] = {DivergedError.exit_code: "diverged", StoppedError.exit_code: "interrupted"}
+
+
+class Ending:
+    """Gathers a run's outcome as it goes."""
+
+    def __init__(self, root: str, outcome: Outcome) -> None:
+        self.root, self.outcome = root, outcome
+        self.stages: dict[str, Stage] = {}
+
+    def note(self, **facts: Any) -> None:
+        self.outcome = dataclasses.replace(self.outcome, **facts)
+
+    def store(self, status: Status, verdict: str) -> str:
+        """Returns the report's path."""
+        self.note(status=status, verdict=verdict, date=outcomes.now(), stages=tuple(self.stages.values()))
+        outcomes.write(self.root, self.outcome)
+        return report.refresh(self.root)
+
+    @contextlib.contextmanager
+    def even_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self.outcome.status == "running" and not cluster.task()[0] and not isinstance(error, TakenOverError):
+                self._store_failure(error)
+            raise
+
+    def _store_failure(self, error: Exception) -> None:
+        failure = messages.as_command_error(error)
+        text = str(failure) if failure else f"{type(error).__name__}: {error}"
+        if isinstance(error, ChildFailedError):
+            text = text or error.said or f"A stage ended with exit code {error.exit_code}."
+        try:
+            if places.is_root(self.root):  # A mistyped first command leaves nothing behind.
+                self.store(_STATUSES.get(failure.exit_code if failure else 1, "failed"), messages.with_root_flag(text))
+        except Exception as second:  # What the user must hear is the first error.
+            log.warning("The report in %s could not be brought up to date: %s", self.root, second)

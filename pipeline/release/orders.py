@@ -1,0 +1,53 @@
+"""What `shardline run` or `shardline tune` was asked to do, from its flags."""
+
+import dataclasses
+
+from absl import flags
+
+from configs.loader import load_config
+from configs.schema import Config, check_has_model
+from pipeline.artifacts import config_files, exports, vertex
+from pipeline.console import command
+from pipeline.console.trainer_flags import DEVICE_FLAGS
+from pipeline.files import storage
+from pipeline.machines.allocator import keep_freed_memory
+from pipeline.machines.tpus import find_tpu
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Release:
+    config: Config
+    root: str
+    split: str | None
+    warm_start: str | None
+    trainer_flags: list[str]  # Those that are no config keys: the engine and the devices.
+    command: str
+    result_file: str | None = None
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        """All that are no config keys."""
+        given = [f"--{name}={value}" for name in ("split", "warm_start") if (value := getattr(self, name))]
+        return (*given, *self.trainer_flags)
+
+
+def config_from(values: flags.FlagValues) -> Config:
+    config = load_config(config_files.local_name(values.config), command.overrides_from(values))
+    check_has_model(config)
+    return config
+
+
+def release_from(values: flags.FlagValues, config: Config, typed: str) -> Release:
+    root = storage.normalize(values.root or vertex.folder(vertex.CHECKPOINTS) or f"runs/{config.name}")
+    find_tpu(values.use_tpu, values.tpu, [root])
+    exports.check_formats(config.export.formats)
+    keep_freed_memory()
+    return Release(
+        config=config,
+        root=root,
+        split=values.split,
+        warm_start=values.warm_start and storage.normalize(values.warm_start),
+        trainer_flags=[values[name].serialize() for name in DEVICE_FLAGS if values[name].present],
+        command=typed,
+        result_file=values.result_file and storage.normalize(values.result_file),
+    )

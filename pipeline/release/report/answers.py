@@ -1,0 +1,150 @@
+"""Two of the first screen's questions: how good is the model, and is it being served?"""
+
+from typing import Literal, NamedTuple
+
+from pipeline.artifacts import evaluations, metric_text
+from pipeline.artifacts.evaluations import Evaluation
+from pipeline.release.report import subjects
+from pipeline.release.report.subjects import Subject
+
+Tone = Literal["good", "warning", "bad", "plain"]
+Standing = Literal["beats", "is within noise of", "does not beat"]
+TONES: dict[Standing, Tone] = {"beats": "good", "is within noise of": "warning", "does not beat": "bad"}
+DIRECTIONS = {1: "higher is better", -1: "lower is better", 0: ""}
+UNFINISHED: dict[str, tuple[Tone, str]] = {
+    "running": ("warning", "The run has not ended: it is still going, or it was killed."),
+    "interrupted": ("warning", "The run was interrupted."),
+    "diverged": ("bad", "Training diverged."),
+    "failed": ("bad", "The run failed."),
+}
+
+
+class Bar(NamedTuple):
+    label: str
+    value: str
+    share: float
+
+
+class Answer(NamedTuple):
+    tone: Tone
+    headline: str
+    sentences: list[str]
+    bars: tuple[Bar, ...] = ()
+
+
+def standing(evaluation: Evaluation, metric: str, sign: int, rival: float | None) -> Standing | None:
+    """How the model stands to a rival's value. None where that cannot be told."""
+    value = evaluation.metrics.get(metric)
+    if rival is None or not sign:
+        return None
+    if value is None or sign * value <= sign * rival:
+        return "does not beat"
+    worst_end = min(sign * end for end in evaluation.intervals.get(metric, (value,)))
+    return "beats" if worst_end > sign * rival else "is within noise of"
+
+
+def against_baseline(subject: Subject) -> Standing | None:
+    evaluation, metric = subject.evaluation, subject.deciding_metric
+    result = standing(evaluation, metric, subject.sign(metric), evaluation.baseline.get(metric)) if evaluation else None
+    # The gate knows more about luck than an interval does, so the page is never surer than it was.
+    checks = subject.outcome.checks if subject.outcome else ()
+    is_doubted = any(check.rule == "baseline" and (check.is_warning or not check.passed) for check in checks)
+    return "is within noise of" if result == "beats" and is_doubted else result
+
+
+def quality(subject: Subject) -> Answer:
+    evaluation, metric = subject.evaluation, subject.deciding_metric
+    if subject.search and subject.is_only_searched:
+        return Answer("plain", "Searched, and not judged yet", subject.search.verdict())
+    if evaluation is None or metric not in evaluation.metrics:
+        return Answer("plain", "Not scored", ["There is no score of a finished model from this run."])
+    result, sentences = against_baseline(subject), []
+    if evaluation.split == "train":
+        sentences.append("It was scored on its own training examples, which says nothing about new ones.")
+    if metric != subject.metric:
+        sentences.append(f"{subject.metric} can tell neither it nor the baseline from the truth, so {metric} decides.")
+    sentences += _against_the_input(subject, evaluation)
+    if (test := subject.closing_test) and metric in test.metrics:
+        sentences.append(f"On the {test.examples:,} test examples, which chose nothing: {test.show(metric)}.")
+    if result is None:
+        return Answer("plain", "No baseline was measured", sentences)
+    tone = "warning" if result == "beats" and sentences and _has_doubts(subject, evaluation) else TONES[result]
+    return Answer(tone, f"It {result} the baseline", sentences, _bars(evaluation, metric))
+
+
+def serving(subject: Subject) -> Answer:
+    outcome, versions, holders = subject.outcome, subject.versions, subject.holders
+    if versions is None:
+        return Answer("bad", "Unknown", ["The versions cannot be read."])
+    if subject.is_only_searched:
+        return Answer("plain", "No", ["A search pushes nothing."])
+    if outcome and outcome.status in UNFINISHED:
+        tone, reason = UNFINISHED[outcome.status]
+        return Answer(
+            tone, f"Yes, as version {holders[-1]}" if subject.is_served else "No", [reason, _what_is_served(subject)]
+        )
+    checks = outcome.checks if outcome else ()
+    failures = [f"{check.text}." for check in checks if not check.passed]
+    if subject.is_served:
+        warnings = failures + [f"{check.text}." for check in checks if check.is_warning]
+        origin = versions[-1].lineage.get("copy_of")
+        how = "The gate passed it" + (", with a warning:" if warnings else ".")
+        if origin or failures:
+            how = f"A rollback brought back version {origin}." if origin else "The gate would now refuse it:"
+        is_doubtful = warnings or origin or against_baseline(subject) == "does not beat"
+        findings = warnings[:2] or [f"{check.text}." for check in checks if check.rule == "noise" and not origin][:1]
+        return Answer("warning" if is_doubtful else "good", f"Yes, as version {holders[-1]}", [how, *findings])
+    if failures:
+        return Answer("bad", "No: the gate refused it", [*failures[:2], _what_is_served(subject)])
+    if holders:
+        is_withdrawn = any(own.lineage.get("withdraws") == subject.export["digest"] for own in versions)
+        fate = "rolled back" if is_withdrawn else "replaced"
+        return Answer("warning", f"No: it was {fate}", [f"It was version {holders[-1]}.", _what_is_served(subject)])
+    reason = "No version holds this model." if outcome else "Nothing records how this run ended."
+    return Answer("warning", "No", [reason, _what_is_served(subject)])
+
+
+def _what_is_served(subject: Subject) -> str:
+    if not subject.versions:
+        return "Nothing is served."
+    number, _, lineage = subject.versions[-1]
+    origin = f", a copy of version {lineage['copy_of']}," if "copy_of" in lineage else ""
+    scores = subjects.of_version(lineage)
+    metric = scores and (scores.ranking_metric or subject.metric)
+    score = f", with {metric} {scores.show(metric)} on its own data" if scores and metric in scores.metrics else ""
+    return f"Version {number}{origin} is in service{score}."
+
+
+def _beside_the_input(subject: Subject, evaluation: Evaluation) -> dict[str, Standing]:
+    handed_back = evaluation.baselines.get(evaluations.HANDED_BACK, {})
+    found = {
+        name: standing(evaluation, name, subject.sign(name), handed_back.get(name)) for name in evaluation.headline
+    }
+    return {name: result for name, result in found.items() if result}
+
+
+def _against_the_input(subject: Subject, evaluation: Evaluation) -> list[str]:
+    """Metric by metric, since sharpening can win on looks and lose on pixels."""
+    found = _beside_the_input(subject, evaluation)
+    return [
+        f"It {result} handing back the input on {', '.join(name for name in found if found[name] == result)}."
+        for result in dict.fromkeys(found.values())
+    ]
+
+
+def _has_doubts(subject: Subject, evaluation: Evaluation) -> bool:
+    test, metric = subject.closing_test, subject.deciding_metric
+    on_test = test and standing(test, metric, subject.sign(metric), test.baseline.get(metric))
+    return evaluation.split == "train" or "does not beat" in (on_test, *_beside_the_input(subject, evaluation).values())
+
+
+def _bars(evaluation: Evaluation, metric: str) -> tuple[Bar, ...]:
+    values = [evaluation.metrics[metric] or 0, evaluation.baseline[metric] or 0]
+    meaning = metric_text.meaning(metric)
+    longest = max(*map(abs, values), 1 if meaning and meaning.highest == 1 else 0) or 1
+    own = metric_text.show(evaluation.metrics[metric], evaluation.intervals.get(metric), evaluation.examples)
+    baseline = f"Baseline: {evaluation.baseline_names.get(metric, 'a model that knows nothing')}"
+    return (
+        Bar("This model", own, max(values[0], 0) / longest),
+        Bar(baseline, evaluation.show_baseline(metric), max(values[1], 0) / longest),
+    )

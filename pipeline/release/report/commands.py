@@ -1,0 +1,64 @@
+"""The report's commands. They hold all that they need, so that they work in any folder."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from configs.errors import InputError
+from configs.loader import as_yaml, build_config, flatten, load_config, preset_names
+from configs.schema import Config
+from pipeline.files import storage
+
+END = "END_OF_CONFIG"
+
+
+def shardline(root: str, *words: str) -> str:
+    """By its whole path where the environment is not activated, as after deploy/local.sh."""
+    is_on_path = storage.is_remote(root) or shutil.which("shardline")
+    return shlex.join([*(["shardline"] if is_on_path else [sys.executable, "-m", "shardline"]), *words])
+
+
+def serve(root: str) -> str:
+    return shardline(root, "serve", f"--export_dir={root}")
+
+
+def roll_back(root: str, number: int) -> str:
+    return shardline(root, "versions", f"--root={root}", f"--rollback_to={number}")
+
+
+def run(
+    root: str, config: Config, flags: Sequence[str], changes: Mapping[str, Any] | None = None, directory: str = ""
+) -> str:
+    """One line for a preset. Any other config is written out, since its file may be gone or changed by now."""
+    overrides = [f"{key}={json.dumps(value)}" for key, value in (changes or {}).items()]
+    config, ending = build_config(config.model_dump(mode="json"), overrides), [f"--root={root}", *flags]
+    words = _as_preset(config)
+    call = " ".join([shardline(root, "run"), shlex.join(words) if words else '--config="$config"', shlex.join(ending)])
+    module = config.model.name.rpartition(":")[0]
+    if directory and module and not module.endswith(".py"):  # It may be found only from where the run began.
+        call = f"(cd {shlex.quote(directory)} && {call})"
+    if words:
+        return call
+    return "\n".join(["config=$(mktemp)", f"cat > \"$config\" <<'{END}'", as_yaml(config) + END, call])
+
+
+def _as_preset(config: Config) -> list[str] | None:
+    """The flags that give this very config from the preset of its name, if there are any."""
+    if config.name not in preset_names():
+        return None
+    own, preset = (flatten(one.model_dump(mode="json")) for one in (config, load_config(config.name)))
+    overrides = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in own.items()
+        if key not in preset or preset[key] != value
+    ]
+    try:
+        if load_config(config.name, overrides) != config:
+            return None
+    except InputError:  # Such as a class name with a dot in a threshold's key.
+        return None
+    words = (f"--set={override}".replace("--set=data.source=", "--source=", 1) for override in overrides)
+    return [f"--config={config.name}", *words]

@@ -1,0 +1,97 @@
+"""Puts the report's parts into one HTML file of bounded size."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from pipeline.artifacts import evaluations, metric_text, outcomes, places
+from pipeline.console import messages
+from pipeline.files import storage
+from pipeline.preparation import cautions
+from pipeline.preparation.summary import PREVIEW
+from pipeline.release.report import advice, answers, charts, earlier, searching, tables
+from pipeline.release.report.pictures import Album
+from pipeline.release.report.subjects import Subject
+
+MAX_BYTES = 4_800_000
+MAX_ROWS = 1000
+# The rows of a table and the bytes of all pictures. The first that leaves the page small enough is taken.
+ALLOWANCES = ((MAX_ROWS, 3_200_000), (100, 2_400_000), (10, 500_000))
+LONGEST_TEXT = 600
+_SECTION = re.compile(r'<section id="(\w+)"[^>]*><h2>([^<]*)')  # For the list of contents.
+
+
+def write(subject: Subject) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"text": _as_text, "count": "{:,}".format, "date": earlier.show_date}
+    template, parts = environment.get_template("page.html"), _parts(subject)
+    for rows, room in ALLOWANCES:
+        text = template.render(parts | _pictures(subject, Album(room)), max_rows=rows, contents=_SECTION.findall)
+        page = text.encode(errors="backslashreplace")
+        if len(page) <= MAX_BYTES:
+            break
+    path = storage.join(subject.root, places.REPORT)
+    storage.write_bytes(path, page)
+    return path
+
+
+def _parts(subject: Subject) -> dict[str, Any]:
+    evaluation = subject.evaluation
+    parts: dict[str, Any] = {
+        "subject": subject,
+        "outcome": subject.outcome,
+        "evaluation": evaluation,
+        "drawn_at": outcomes.now(),
+        "show": metric_text.show,
+        "direction": answers.DIRECTIONS[subject.sign(subject.deciding_metric)],
+        "score": tables.score(evaluation, subject.deciding_metric),
+        "quality": answers.quality(subject),
+        "serving": answers.serving(subject),
+        "is_unfinished": bool(subject.outcome and subject.outcome.status in answers.UNFINISHED),
+        "cautions": list(cautions.find(subject.dataset)) if subject.dataset else [],
+        "classes": tables.classes(subject),
+        "formats": tables.formats(subject),
+        "curve": charts.validation(subject),
+        "losses": charts.losses(subject),
+        "search": subject.search and searching.part(subject.root, subject.search),
+        "runs": earlier.runs(subject),
+        "versions": earlier.versions(subject),
+        "way_back": advice.way_back(subject),
+        "repeat": None if subject.is_only_searched else advice.repeat(subject),
+    }
+    if evaluation:
+        parts["metrics"], parts["slices"] = tables.metrics(subject, evaluation), tables.slices(subject, evaluation)
+        parts["confused"] = tables.confused(evaluation)
+        parts["reliability"] = evaluation.calibration and charts.reliability(evaluation.calibration)
+    return parts | {"steps": advice.next_steps(subject)}  # Last, when every damaged file is known.
+
+
+def _pictures(subject: Subject, album: Album) -> dict[str, Any]:
+    """In the order of their claim to the room that there is."""
+    run, evaluation, dataset = subject.folders.run, subject.evaluation, subject.dataset
+    parts: dict[str, Any] = {"mistakes": None, "suspects": None, "sheets": [], "preview": None}
+    if run and evaluation and subject.saved:
+        galleries = {
+            "mistakes": subject.read(evaluations.read_mistakes, run, evaluation.split),
+            "suspects": subject.read(evaluations.read_suspects, run),
+        }
+        for name, gallery in galleries.items():
+            parts[name] = gallery and {"total": gallery.total, "cases": album.cases(gallery, subject.saved.schema)}
+        parts["sheets"] = album.of_run(run)
+    if dataset and storage.is_file(path := storage.join(dataset.folder, PREVIEW)):
+        parts["preview"] = album.sheet("Training examples", path)
+    return parts
+
+
+def _as_text(text: object, longest: int = LONGEST_TEXT) -> str:
+    """A user's words, with no control character and no mark that reorders the line. Jinja escapes the markup."""
+    whole = str(text)
+    return messages.harmless(whole if len(whole) <= longest else f"{whole[: longest - 1]}…")

@@ -1,0 +1,133 @@
+"""The chain's stages that need TensorFlow. Each runs in a child process, unless the ledger has its result."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from configs.identity import settings
+from configs.schema import Config
+from configs.sections.base import Effect
+from pipeline.artifacts import evaluations, exports, profiles, resolved_config, run_definition, run_files
+from pipeline.artifacts.outcomes import Stage
+from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
+from pipeline.console import processes
+from pipeline.console.command import is_verbose, log
+from pipeline.dataset import Dataset
+from pipeline.files import storage
+from pipeline.release.ledger import Ledger, stage_key
+from pipeline.release.rival import Rival
+
+TRAINER_STAGES = ("train", "evaluate", "export")
+
+
+class Stages:
+    def __init__(
+        self, config: Config, dataset: Dataset, model_dir: str, split: str | None, trainer_flags: Sequence[str]
+    ) -> None:
+        self.config, self.dataset, self.model_dir, self.split = config, dataset, model_dir, split
+        self.timings: dict[str, Stage] = {}
+        self._trainer_flags = trainer_flags
+        self._exports = storage.join(model_dir, "export")
+        self._ledger = Ledger(model_dir)
+
+    def run_trainer(self, mode: str) -> None:
+        self._run("trainer.task", [*self._trainer_flags, f"--mode={mode}"])
+
+    def make_export(self, before_work: Callable[[], object]) -> str:
+        """One process runs whichever of train, evaluate and export are due, since each start costs seconds."""
+        if not self._is_latest_export_gated():
+            exports.discard_damaged(self._exports)
+        ledger = self._ledger
+        due = [
+            name for name, (key, found) in self._outcomes().items() if not found or ledger.result(name, key) != found
+        ]
+        mode = "export" if due == ["export"] else "all"
+        evaluation = None if "evaluate" in due else evaluations.read(self.model_dir)
+        if evaluation and not evaluation.is_complete:  # The first release's has no baseline, but its export stands.
+            mode, due = "all" if due else "eval", [*due, "evaluate"]
+        if due:
+            before_work()
+            self.run_trainer(mode)
+            seconds = run_files.read_timings(self.model_dir)
+            for name, (key, found) in self._outcomes().items():
+                ledger.record(name, key, found, seconds.get(name))
+        else:
+            log.info("Training, evaluation and export in %s are up to date.", self.model_dir)
+        for name in TRAINER_STAGES:
+            self.timings[name] = Stage(name, ledger.seconds(name), name not in due)
+        export_folder = exports.latest(self._exports)
+        assert export_folder is not None
+        return export_folder
+
+    def inspect(self, export_folder: str, rival: Rival | None) -> dict[str, Any]:
+        """What trainer.running.inspection finds, and under "content" the digest of the files that it read."""
+        split, content = self.split or self.dataset.evaluation_split, exports.content_digest(export_folder)
+        rival = rival if self.config.gate.compare else None
+        rival_content = rival and exports.content_digest(rival.version.folder)
+        key = stage_key("gate", content, split, rival_content, *self._selection("evaluate."))
+        inspection = self._ledger.result("gate", key)
+        is_reused = inspection is not None and storage.is_file(storage.join(self.model_dir, profiles.FILE_NAME))
+        if not is_reused:
+            log.info("Checking the export in a fresh process%s.", f", beside {rival.version.folder}" if rival else "")
+            began = time.monotonic()
+            inspection = self._inspect_afresh(export_folder, split, rival) | {"content": content}
+            if "damage" not in inspection:
+                self._ledger.record("gate", key, inspection, time.monotonic() - began)
+        self.timings["gate"] = Stage("gate", self._ledger.seconds("gate"), is_reused)
+        return {**inspection, "comparison": None} if rival and rival.is_overruled else dict(inspection)
+
+    def _inspect_afresh(self, export_folder: str, split: str, rival: Rival | None) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
+            output, profile = os.path.join(scratch, "result.json"), os.path.join(scratch, profiles.FILE_NAME)
+            flags = {"export_dir": export_folder, "split": split, "output": output, "verbose": is_verbose()}
+            flags |= {"served_dir": rival.version.folder} if rival else {}
+            if rival and rival.profile:
+                profiles.write(profile, rival.profile)
+                flags["served_profile"] = profile
+            self._run("trainer.running.inspection", [f"--{name}={value}" for name, value in flags.items()])
+            return dict(json.loads(storage.read_bytes(output)))
+
+    def _run(self, module: str, flags: list[str]) -> None:
+        with resolved_config.written(self.config) as config_flag:
+            places = [f"--data_dir={self.dataset.folder}", f"--model_dir={self.model_dir}"]
+            processes.run_module(module, [*flags, config_flag, *places])
+
+    def _is_latest_export_gated(self) -> bool:
+        """A bucket's listing answers this, where checking the export against its checksums would download it."""
+        latest, gated = exports.latest(self._exports), self._ledger.last_result("gate") or {}
+        return latest is not None and "content" in gated and gated["content"] == exports.content_digest(latest)
+
+    def _outcomes(self) -> dict[str, tuple[str, Any]]:
+        """Each stage's key, and what its files hold now."""
+        config, saved = self.config, SavedRun.find(self.model_dir)
+        wanted = saved and run_definition.last_step(self.model_dir, saved, config, self.dataset)
+        export = exports.latest(self._exports)
+        chosen = wanted, config.export.checkpoint
+        # The first release's exports resized smoothly whatever data.interpolation said.
+        resizing = ["nearest"] if config.data.interpolation == "nearest" else []
+        return {
+            "train": (stage_key("train", wanted), max(checkpoint_steps(self.model_dir), default=0)),
+            "evaluate": (
+                stage_key("evaluate", *chosen, self.split, *self._selection("evaluate.")),
+                run_files.read_metrics(self.model_dir),
+            ),
+            "export": (
+                stage_key(
+                    "export",
+                    *chosen,
+                    sorted(config.export.formats),
+                    *resizing,
+                    *self._selection("evaluate.", "export."),
+                ),
+                export and os.path.basename(export),
+            ),
+        }
+
+    def _selection(self, *sections: str) -> list[tuple[str, Any]]:
+        """The Selecting keys that the first release's stage keys lack, where they are not at their defaults."""
+        values = settings(self.config, Effect.SELECTING, changed_only=True)
+        released = ("export.checkpoint", "export.formats")
+        return [(key, value) for key, value in values.items() if key.startswith(sections) and key not in released]

@@ -1,0 +1,1 @@
+"""`shardline tune`: a search for the settings that score best on val."""

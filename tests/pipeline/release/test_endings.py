@@ -1,0 +1,74 @@
+"""However a run ends, the root says so, and its report is drawn again."""
+
+from pathlib import Path
+
+import pytest
+
+from configs.errors import StoppedError
+from pipeline.artifacts import exports, outcomes
+from pipeline.console import processes
+from pipeline.release import endings
+from tests.pipeline.release.roots import run
+from tests.support.commands import call
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The root's status at each drawing of the report."""
+    statuses, redraw = [], endings.report.refresh
+
+    def noted(root):
+        statuses.append(outcomes.read(root).status)
+        return redraw(root)
+
+    monkeypatch.setattr(endings.report, "refresh", noted)
+    return statuses
+
+
+def test_the_gates_endings_a_rollback_and_cleaning(root, drawn):
+    first = outcomes.read("root")
+    assert (first.status, first.version, first.ranking_metric) == ("pushed", 1, "mse")
+    assert outcomes.read(first.model_dir("root")) == first
+    assert Path(first.export_dir("root"), exports.GRAPH).is_file()
+    run().succeeded()
+    run("--set=gate.at_most.mse=0").refused(code=4)
+    assert [check.rule for check in outcomes.read("root").checks if not check.passed] == ["threshold"]
+    run(steps=200).succeeded()
+    call("pipeline.versions", "--root=root", "--rollback").succeeded()
+    run(steps=200).succeeded()
+    assert drawn == ["unchanged", "refused", "running", "pushed", "pushed", "withdrawn"]
+    assert (root / "serving/3" / exports.MODEL_CARD).read_text() == (
+        root / "serving/1" / exports.MODEL_CARD
+    ).read_text()
+    (root / "model" / ("0" * 12)).mkdir()
+    call("pipeline.clean", "--root=root", "--yes").succeeded()
+    assert len(drawn) == 7
+
+
+def test_a_run_that_diverges_fails_or_is_stopped_leaves_no_push_on_show(root, drawn, monkeypatch):
+    pushed = outcomes.read("root")
+    run("--set=optimizers.main.learning_rate=1e30").refused(code=3)
+    assert outcomes.read("root").export is None
+    run("--source=nowhere").refused()
+    assert outcomes.read("root").run is None
+    assert "nowhere" in outcomes.read("root").verdict
+    assert outcomes.read(pushed.model_dir("root")) == pushed
+
+    def stop(*_):
+        raise StoppedError("SIGTERM arrived.")
+
+    monkeypatch.setattr(processes, "run_module", stop)
+    run(steps=60).refused(code=75)
+    assert drawn == ["running", "diverged", "failed", "running", "interrupted"]
+
+
+def test_a_first_command_that_fails_leaves_nothing(calls):
+    run("--source=nowhere").refused()
+    assert not Path("root").exists()
+
+
+def test_a_childs_message_is_kept_for_the_outcome():
+    with pytest.raises(processes.ChildFailedError) as raised:
+        processes.run_module("pipeline.versions", ["--root=nowhere"])
+    assert raised.value.said.endswith("use `shardline run` first.")
+    assert not raised.value.said.startswith("Error")
