@@ -31,8 +31,9 @@ class Proxy(ThreadingHTTPServer):
         self.emulator_port = emulator_port
         self.fault_period = 0
         self.deny_writes = False
+        self.has_own_keys = False  # Customer-managed ones, with which a listing has no hashes.
         self.seen = collections.Counter()
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         authority = trustme.CA()
         authority.cert_pem.write_to_path(folder / "authority.pem")
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -86,7 +87,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(*refusal(int(fault)))
         if fault == "cut request":
             return self.hang_up()
-        status, headers, content = self.forward(body)
+        with self.server.lock:  # Cloud Storage checks a generation and writes in one step.
+            status, headers, content = self.forward(body)
         if fault == "lost answer":
             return self.hang_up()
         return self.answer(status, headers, content, cut=fault == "cut answer")
@@ -114,6 +116,9 @@ class Handler(BaseHTTPRequestHandler):
     def page(self, listing, first):
         items = sorted(listing["items"], key=lambda item: item["name"])
         listing["items"] = items[first : first + PAGE_SIZE]
+        for item in listing["items"] if self.server.has_own_keys else ():
+            item.pop("md5Hash", None)
+            item.pop("crc32c", None)
         if first + PAGE_SIZE < len(items):
             listing["nextPageToken"] = str(first + PAGE_SIZE)
         self.server.seen["later pages"] += bool(first)

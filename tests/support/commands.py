@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import pytest
 
-from trainer.runtime import has_estimator
+from trainer.kernels.runtime import has_estimator
 
 CHECKOUT = Path(__file__).parents[2]
 REAL_DATA = CHECKOUT.parent / "shared" / "data"
@@ -54,7 +54,7 @@ def task(*flags):
 
 def run_here(monkeypatch):
     """Makes pipeline.run call its child commands in this process, and returns the list of their flags."""
-    from pipeline.processes import ChildFailedError
+    from pipeline.console.processes import ChildFailedError
 
     calls = []
 
@@ -63,7 +63,7 @@ def run_here(monkeypatch):
         if code := importlib.import_module(module).main(arguments):
             raise ChildFailedError(code)
 
-    monkeypatch.setattr("pipeline.release.chain.run_module", run_module)
+    monkeypatch.setattr("pipeline.console.processes.run_module", run_module)
     return calls
 
 
@@ -115,4 +115,6 @@ def free_port():
 
 
 def snapshot(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    """Without the cache of a source's checksums, which is written or not by how old its files are."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and not path.match(".cache/sources/*"))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

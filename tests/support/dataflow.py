@@ -6,12 +6,12 @@ import sys
 import zipfile
 from pathlib import Path
 
-from pipeline import storage
+from pipeline.files import storage
 from tests.support import google_apis
 
 WORKER = """
 import sys
-sys.modules["tensorflow"] = None
+sys.modules.update(dict.fromkeys(sys.argv[1:]))
 sys.path.insert(0, "unpacked")
 import apache_beam as beam
 from apache_beam.portability.api import beam_runner_api_pb2
@@ -24,11 +24,11 @@ beam.Pipeline.from_runner_api(proto, FnApiRunner(), options).run().wait_until_fi
 """
 
 
-def work(package, job):
+def work(package, job, predicts=False):
     with zipfile.ZipFile(io.BytesIO(package)) as wheel:
         wheel.extractall("unpacked")
-    assert "tensorflow" not in next(Path("unpacked").glob("*/METADATA")).read_text()
-    subprocess.run([sys.executable, "-I", "-c", WORKER], input=job, check=True)
+    assert ("tensorflow" in next(Path("unpacked").glob("*/METADATA")).read_text()) == predicts
+    subprocess.run([sys.executable, "-I", "-c", WORKER, *["tensorflow"] * (not predicts)], input=job, check=True)
 
 
 class Handler(google_apis.Handler):

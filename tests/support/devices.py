@@ -1,6 +1,6 @@
 """Import this before any TensorFlow op: devices are fixed at the first, and some tests need eight."""
 
-from trainer.runtime import load_tensorflow
+from trainer.kernels.runtime import load_tensorflow
 
 tf = load_tensorflow()
 tf.config.set_logical_device_configuration(

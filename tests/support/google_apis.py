@@ -7,7 +7,7 @@ import threading
 import urllib.parse
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from pipeline import storage
+from pipeline.files import storage
 
 # By collection: a resource's state when it is running, when it was preempted, and when its job has failed.
 STATES = {

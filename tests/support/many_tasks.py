@@ -4,7 +4,8 @@ import functools
 import json
 import sys
 
-from trainer import runtime, task
+from trainer import task
+from trainer.kernels import runtime
 
 if __name__ == "__main__":
     runtime.load_tensorflow()

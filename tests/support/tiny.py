@@ -45,8 +45,11 @@ CONFIGS = {
     },
     "times_table": {"base": "times_table"},
 }
-# Tests of one kind run on one worker, so that they share its finished runs.
-KINDS = [pytest.param(kind, marks=pytest.mark.xdist_group(kind)) for kind in CONFIGS]
+# Tests of one kind run on one worker, so that they share its finished runs. A GAN's step is slow to trace.
+KINDS = [
+    pytest.param(kind, marks=[pytest.mark.xdist_group(kind), *[pytest.mark.slow] * (kind == "pix2pix")])
+    for kind in CONFIGS
+]
 
 
 class TinyRuns:

@@ -1,0 +1,143 @@
+"""shardline.run: the command in a child process, which leaves the caller's own as it was, on any thread."""
+
+import dataclasses
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shardline.packages import own_packages
+
+PathLike = str | os.PathLike[str]
+
+_STEP_LINE = re.compile(r"step (\d+)/(\d+):")
+_TEXT_KEYS = ("name", "data.source", "model.name")  # --set takes these as they are, and the others as YAML.
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    metrics: dict[str, float | None]  # None where one is not a finite number.
+    split: str  # What they were measured on.
+    step: int
+    pushed: bool  # Whether this call added a version.
+    served: str | None  # The folder of the version in service now.
+    root: str
+    data_dir: str
+    model_dir: str
+    export_dir: str
+    report: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """A line that the command printed. The steps are those of the latest line that had any."""
+
+    text: str
+    step: int | None = None
+    last_step: int | None = None
+
+
+def run(
+    config: PathLike = "demo",
+    source: PathLike | None = None,
+    root: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    warm_start: PathLike | None = None,
+    split: str | None = None,
+    engine: str | None = None,
+    use_tpu: bool = False,
+    tpu: str | None = None,
+    verbose: bool = False,
+    progress: bool | Callable[[Progress], object] = True,
+) -> Result:
+    """Does what `shardline run` does. `settings` are config keys, as in {"train.steps": 200}.
+
+    `progress` is True to print, False for silence, or a function to call with each line. A failure raises a
+    CommandError; a RefusedError has the Result as its `result`.
+    """
+    with own_packages():
+        from configs import errors
+        from pipeline.console import bootstrap
+
+    named = {"config": config, "source": source, "root": root, "warm_start": warm_start}
+    named |= {"split": split, "engine": engine, "tpu": tpu}
+    flags = [f"--{name}={os.fspath(value)}" for name, value in named.items() if value is not None]
+    flags += [f"--{name}" for name, is_on in (("use_tpu", use_tpu), ("verbose", verbose)) if is_on]
+    try:
+        flags += [f"--set={key}={_as_text(key, value)}" for key, value in (settings or {}).items()]
+    except (TypeError, AttributeError) as error:
+        raise errors.InputError(f"settings must map config keys to numbers, text or lists: {error}.") from None
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8", bootstrap.PARENT_VARIABLE: str(os.getpid())}
+    environment[bootstrap.PATH_VARIABLE] = os.pathsep.join(map(os.path.abspath, sys.path))
+    report = progress if callable(progress) else _print if progress else lambda _: None
+    with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
+        result_file = os.path.join(scratch, "result.json")
+        words = [sys.executable, bootstrap.__file__, "shardline", "run", *flags, f"--result_file={result_file}"]
+        code, failure = _follow(words, environment, report)
+        result = _read_result(result_file)
+    if code == 0 and result:
+        return result
+    kinds = (errors.InputError, errors.DivergedError, errors.RefusedError, errors.StoppedError)
+    if code == 0:
+        failure = "This is a worker of several, and only the chief has a result. Use `shardline run` on the others."
+    error_class = next((kind for kind in kinds if kind.exit_code == code), errors.CommandError)
+    raised = error_class(failure or f"`shardline run` ended with code {code}.")
+    if isinstance(raised, errors.RefusedError):
+        raised.result = result
+    raise raised
+
+
+def _as_text(key: str, value: Any) -> str:
+    if key in _TEXT_KEYS:
+        return os.fspath(value)
+    # What JSON lacks is a path, or one of NumPy's numbers or arrays.
+    return json.dumps(value, ensure_ascii=False, default=lambda v: v.tolist() if hasattr(v, "tolist") else os.fspath(v))
+
+
+def _follow(words: list[str], environment: dict[str, str], report: Callable[[Progress], object]) -> tuple[int, str]:
+    """The exit code, and the message of a failure."""
+    progress, failure = Progress(""), list[str]()
+    with subprocess.Popen(
+        words,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        start_new_session=True,  # An interruption reaches it once, from here.
+    ) as child:
+        assert child.stdout is not None
+        try:
+            for line in (line.rstrip("\n") for line in child.stdout):
+                if failure or line.startswith(("Error: ", "Stopped: ", "Traceback (most recent call last)")):
+                    failure.append(line)
+                steps = _STEP_LINE.match(line)
+                progress = (
+                    Progress(line, *map(int, steps.groups())) if steps else dataclasses.replace(progress, text=line)
+                )
+                if not line.startswith(("Error: ", "Stopped: ")):
+                    report(progress)
+        except BaseException:  # Ctrl-C, a notebook's stop button, or the caller's own function.
+            child.send_signal(signal.SIGTERM)
+            child.stdout.read()  # Until it has saved a checkpoint.
+            raise
+    return child.returncode, re.sub(r"\A(Error|Stopped): ", "", "\n".join(failure))
+
+
+def _print(progress: Progress) -> None:
+    print(progress.text, flush=True)
+
+
+def _read_result(path: str) -> Result | None:
+    if not os.path.exists(path):
+        return None
+    with open(path, encoding="utf-8") as file:
+        document = json.load(file)
+    return Result(**{field.name: document[field.name] for field in dataclasses.fields(Result)})

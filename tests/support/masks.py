@@ -1,0 +1,23 @@
+"""Grey pictures with a thin, rare foreground, as from a microscope."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from tests.support.pictures import write
+
+VOID = 7
+
+
+def fibres(folder, height=60, width=80, **splits):
+    """`splits` give the counts of pictures. Each mask holds 0 and 1, and its top rows VOID, which is to be ignored."""
+    files, random = {}, np.random.default_rng(0)
+    for split, count in splits.items():
+        for number in range(count):
+            drawing = Image.new("L", (width, height))
+            ends = [(0, random.integers(height)), (width, random.integers(height))]
+            ImageDraw.Draw(drawing).line(ends, 1, 3)
+            mask = np.array(drawing)
+            files[f"{split}/images/{number}.png"] = (random.integers(40, 100, mask.shape) + 90 * mask).astype(np.uint8)
+            mask[:4] = VOID
+            files[f"{split}/masks/{number}.png"] = mask
+    return write(folder, files)

@@ -1,0 +1,29 @@
+"""Every preset that has a model, at a size that traces in a moment."""
+
+from pathlib import Path
+
+from configs.loader import load_config, preset_names
+from tests.support import backbones
+
+# By model. Only sizes change, so the ops are the preset's own.
+SHRUNK = {
+    "pix2pix": ["data.size=32", "model.width=2", "model.levels=3"],
+    "sharp": ["model.backbone=resnet", "data.size=48", "model.window=32", "model.width=4", "model.levels=2"],
+    "autoencoder": ["model.widths=[8]"],
+    "convnet": ["model.widths=[4,4,4]", "model.dense_widths=[8]"],
+    "fast_convnet": ["model.widths=[8]"],
+    "masks": ["model.backbone=backbone", "data.size=[48,64]", "model.width=4"],
+    "masks_finetune": ["model.backbone=backbone", "data.size=[48,64]", "model.width=4"],
+    "photos": ["model.backbone=backbone", "data.size=32"],
+    "photos_finetune": ["model.backbone=backbone", "data.size=32"],
+}
+PRESETS = [name for name in preset_names() if load_config(name).model.name != "none"]
+
+
+def shrunk(preset, *overrides):
+    config = load_config(preset, [*SHRUNK.get(load_config(preset).model.name, ()), "train.batch_size=4", *overrides])
+    if "model.backbone=backbone" in SHRUNK.get(config.model.name, ()) and not Path("backbone").exists():
+        backbones.dinov2("backbone")
+    if config.model.name == "sharp" and not Path("resnet").exists():
+        backbones.resnet("resnet")
+    return config
