@@ -18,9 +18,10 @@ RUN pip install --no-cache-dir --no-deps --requirement /tmp/requirements.txt
 COPY setup.py pyproject.toml /tmp/source/
 COPY configs /tmp/source/configs
 COPY pipeline /tmp/source/pipeline
+COPY shardline /tmp/source/shardline
 COPY trainer /tmp/source/trainer
 # No dependencies: on a TPU, tensorflow would overwrite tensorflow-tpu.
 RUN pip install --no-cache-dir --no-deps /tmp/source && useradd --create-home --uid 1000 shardline
 USER shardline
 WORKDIR /home/shardline
-ENTRYPOINT ["python", "-m", "pipeline.run"]
+ENTRYPOINT ["shardline", "run"]

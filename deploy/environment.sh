@@ -59,7 +59,8 @@ install_list() {
 
 # launch TARGET [flags]: runs deploy.launcher, in the active environment if that has what it needs.
 launch() {
-  local python=${PYTHON:-python3} needs="absl, google.cloud.storage, PIL, pydantic, ruamel.yaml, setuptools" list=""
+  local python=${PYTHON:-python3} needs="absl, google.cloud.storage, huggingface_hub, PIL, pydantic" list=""
+  needs="$needs, ruamel.yaml, safetensors, setuptools, tifffile, wheel"
   if [[ $1 == dataflow && " $* " != *" --dry_run "* ]]; then
     # Dataflow's client and TensorFlow 2.15 need different protobufs, so they cannot share .venv.
     needs="$needs, google.cloud.dataflow_v1beta3" list=dataflow venv=$venv-dataflow

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Makes .venv if needed, then runs the pipeline or the tests.
-#   deploy/local.sh [pipeline.run flags]     no flags runs the demo
+#   deploy/local.sh [flags]                  `shardline run`; no flags runs the demo
+#   deploy/local.sh COMMAND [flags]          `shardline COMMAND`, such as serve or runs
 #   deploy/local.sh test [pytest flags]
 set -euo pipefail
 # shellcheck source=deploy/environment.sh
@@ -14,4 +15,5 @@ if [[ ${1:-} == test ]]; then
   cd "$checkout"
   exec "$venv/bin/python" -m pytest --numprocesses=2 --dist=loadgroup "$@"
 fi
-exec "$venv/bin/python" -m pipeline.run "$@"
+[[ ${1:--} != -* ]] || set -- run "$@"
+exec "$venv/bin/shardline" "$@"

@@ -1,6 +1,8 @@
-"""Runs pipeline.run on Google Cloud, or with dataflow.sh, pipeline.prepare. Run it again to reattach or to go on.
+"""Runs a command on Google Cloud. Run it again to reattach or to go on.
 
-deploy/{target}.sh --project=P --{place}=L --bucket=B [--dry_run] -- [the pipeline's flags]
+deploy/{target}.sh --project=P --{place}=L --bucket=B [--dry_run] -- [the command's flags]
+
+The command is `run`, or `tune` if that word comes first. With dataflow.sh it is `prepare`, or likewise `predict`.
 """
 
 import sys
@@ -14,7 +16,7 @@ from deploy.launcher.job import plan_job
 from deploy.launcher.managed_jobs import Batch, Vertex
 from deploy.launcher.target import Settings, Target, define_flags
 from deploy.launcher.virtual_machines import GpuVm, TpuVm
-from pipeline import command
+from pipeline.console import command
 
 TARGETS: dict[str, type[Target]] = {"tpu_vm": TpuVm, "gpu_vm": GpuVm, "batch": Batch, "vertex": Vertex}
 

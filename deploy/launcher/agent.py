@@ -90,6 +90,11 @@ class Agent:
         Path(job["wheel"]).write_bytes(self._read(job["wheel"]) or b"")
         if not (3, 10) <= sys.version_info[:2] <= (3, 13):
             raise OSError("the machine's python3 is not 3.10 to 3.13. Choose another image.")
+        if job.get("needs_current_stack") and sys.version_info < (3, 12):
+            raise OSError(
+                "the machine's python3 gets TensorFlow 2.15, which has no kernels for this GPU. "
+                "Choose an image with Python 3.12 or 3.13."
+            )
         self._say("Installing the pinned requirements and the wheel.")
         if not self._install(job):
             raise OSError("the install failed, for the reason above.")

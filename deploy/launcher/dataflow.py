@@ -1,4 +1,4 @@
-"""pipeline.prepare on Dataflow. Beam submits the job itself, so this only chooses its flags."""
+"""`shardline prepare` or `predict` on Dataflow. Beam submits the job itself, so this only chooses its flags."""
 
 import shlex
 import time
@@ -10,9 +10,11 @@ from configs.loader import DEFAULT_PRESET, load_config
 from deploy.launcher import supervision
 from deploy.launcher.job import source_address
 from deploy.launcher.target import Settings, labels
-from pipeline import command, prepare, storage
-from pipeline.command import log
-from pipeline.processes import run_module
+from pipeline import prepare
+from pipeline.console import command
+from pipeline.console.command import log
+from pipeline.console.processes import run_module
+from pipeline.files import storage
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -20,6 +22,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def launch(settings: Settings, own: flags.FlagValues, arguments: list[str]) -> None:
+    if arguments[:1] == ["predict"]:
+        _predict(settings, own, arguments[1:])
+        return
     values = prepare.define_flags()
     command.parse_flags(values, arguments, keep_unknown=True)
     config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
@@ -28,16 +33,8 @@ def launch(settings: Settings, own: flags.FlagValues, arguments: list[str]) -> N
         raise InputError(f"Dataflow's workers cannot reach {data_dir}. Use --data_dir=gs://BUCKET/PATH, or omit it.")
     uploads: dict[str, str] = {}
     source = source_address(config, settings.folder, uploads, settings.dry_run)
-    name = f"shardline-prepare-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
     options = [
-        "--runner=DataflowRunner",
-        f"--project={settings.project}",
-        f"--region={settings.location}",
-        f"--job_name={name}",
-        f"--max_num_workers={own.max_workers}",
-        f"--dataflow_service_options=max_workflow_runtime_walltime_seconds={settings.seconds}",
-        *(f"--labels={key}={value}" for key, value in labels(name).items()),
-        *([f"--service_account_email={settings.service_account}"] if settings.service_account else []),
+        *_beam_flags("prepare", settings, own),
         *arguments,
         f"--data_dir={data_dir}",
         *([f"--source={source}"] if uploads else []),
@@ -49,3 +46,26 @@ def launch(settings: Settings, own: flags.FlagValues, arguments: list[str]) -> N
     storage.check_writable(data_dir)
     supervision.upload(uploads, f"{settings.folder}/sources")
     run_module("pipeline.prepare", options)
+
+
+def _predict(settings: Settings, own: flags.FlagValues, arguments: list[str]) -> None:
+    """The job itself uploads a model or inputs that lie on this machine."""
+    options = [*_beam_flags("predict", settings, own), *arguments]
+    if settings.dry_run:
+        log.info("# A dry run: nothing is created.\n%s", shlex.join(["shardline", "predict", *options]))
+    else:
+        run_module("trainer.predict", options)
+
+
+def _beam_flags(stage: str, settings: Settings, own: flags.FlagValues) -> list[str]:
+    name = f"shardline-{stage}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
+    return [
+        "--runner=DataflowRunner",
+        f"--project={settings.project}",
+        f"--region={settings.location}",
+        f"--job_name={name}",
+        f"--max_num_workers={own.max_workers}",
+        f"--dataflow_service_options=max_workflow_runtime_walltime_seconds={settings.seconds}",
+        *(f"--labels={key}={value}" for key, value in labels(name).items()),
+        *([f"--service_account_email={settings.service_account}"] if settings.service_account else []),
+    ]

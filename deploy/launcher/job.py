@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,15 @@ from absl import flags
 
 from configs.errors import InputError
 from configs.identity import model_file
-from configs.loader import DEFAULT_PRESET, load_config, preset_names
+from configs.loader import DEFAULT_PRESET, preset_names
 from configs.schema import Config, check_divides
 from deploy.launcher import packages
 from deploy.launcher.target import Target
-from pipeline import command, run, storage
+from pipeline import run, tune
+from pipeline.artifacts import pretrained
+from pipeline.console import command
+from pipeline.files import storage
+from pipeline.release import orders
 from pipeline.sources.source import locate
 
 FORMAT_VERSION = 1
@@ -29,13 +34,16 @@ class Job:
     root: str
     description: dict[str, Any]  # For the agent.
     files: dict[str, str]  # Text, by its path in the machine's working folder.
-    uploads: dict[str, str]  # The user's data: local files, by their address in the bucket.
+    uploads: dict[str, str]  # The user's data and pretrained weights: local files, by their address in the bucket.
 
 
 def plan_job(target: Target, arguments: list[str]) -> Job:
-    values = run.define_flags()
-    command.parse_flags(values, arguments)
-    config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
+    is_search = arguments[:1] == ["tune"]
+    values = (tune if is_search else run).define_flags()
+    command.parse_flags(values, arguments[is_search:])
+    config = orders.config_from(values)
+    if is_search:
+        _check_search(tune.checked_space(values, config))
     check_divides(config.train.batch_size or 0, target.replicas)
     _check_device(target, values)
     folder = target.settings.folder
@@ -44,10 +52,11 @@ def plan_job(target: Target, arguments: list[str]) -> Job:
         raise InputError(f"--root={values.root} would be deleted with the machine. Use gs://BUCKET/PATH, or omit it.")
 
     uploads: dict[str, str] = {}
-    changed: dict[str, Any] = {
-        "root": root,
-        "source": source_address(config, target.settings.folder, uploads, target.settings.dry_run),
-    }
+    changed: dict[str, Any] = {"root": root}
+    if source := source_address(config, folder, uploads, target.settings.dry_run):
+        changed["source"] = source
+    if is_search:
+        changed["trials"] = values.trials  # Which also keeps its name apart from that of a run with the same flags.
     if target.device == "tpu":
         changed |= {"use_tpu": True, "tpu": "local"}
     if values.warm_start and not storage.is_remote(values.warm_start):
@@ -56,16 +65,22 @@ def plan_job(target: Target, arguments: list[str]) -> Job:
     if (values.config or DEFAULT_PRESET) not in preset_names() or ":" in config.model.name:
         files |= _own_files(config)
         changed |= {"config": "config.yaml", "set": [text for text in values.set if not text.startswith(PATH_KEYS)]}
+    for role, backbone in pretrained.names_in(config).items():
+        others = [text for text in changed.get("set", values.set) if not text.startswith(f"{role.key}=")]
+        address = _backbone_address(backbone, role, folder, uploads, target.settings.dry_run)
+        changed["set"] = [*others, f"{role.key}={address}"]
     given: dict[str, Any] = {name: values[name].value for name in sorted(values) if values[name].present} | changed
     passed_on = [f"--set={text}" for text in given.pop("set", ())]
+    passed_on += [f"--search={text}" for text in given.pop("search", ())]
     passed_on += [_spell(name, value) for name, value in given.items() if value is not None]
 
     description = {
         "format_version": FORMAT_VERSION,
         "commands": [
             *([["trainer.doctor", "--use_gpu"]] if target.device == "gpu" else []),
-            ["pipeline.run", *passed_on],
+            ["pipeline.tune" if is_search else "pipeline.run", *passed_on],
         ],
+        "needs_current_stack": target.needs_current_stack,
         "reuses_system_packages": target.reuses_system_packages,
         "more_packages": [*packages.optional_packages(config), *target.flags.pip],
     }
@@ -90,11 +105,33 @@ def source_address(config: Config, folder: str, uploads: dict[str, str], dry_run
     return f"{address}/{source.files[0].name}" if source.is_single_file else address
 
 
+def _backbone_address(name: str, role: pretrained.Role, folder: str, uploads: dict[str, str], dry_run: bool) -> str:
+    """The weights are fetched and checked here, so that a rented machine never waits for the hub."""
+    if dry_run and storage.is_remote(name):
+        return name
+    weights = pretrained.find(name, role)
+    if storage.is_remote(name):
+        return name
+    address = f"{folder}/backbones/{weights.digest[:12]}"
+    uploads.update({f"{address}/{file}": os.path.join(weights.folder, file) for file in weights.files})
+    return address
+
+
+def _check_search(keys: Iterable[str]) -> None:
+    if paths := [key for key in keys if key.endswith("backbone") or f"{key}=" in PATH_KEYS]:
+        raise InputError(f"A launcher uploads one {paths[0]}, so it cannot search that key. Launch a job for each.")
+
+
 def _check_device(target: Target, values: flags.FlagValues) -> None:
     if target.device != "tpu" and (values.use_tpu or values.tpu):
         raise InputError(f"A {target.kind} has no TPU. Remove --use_tpu and --tpu, or use deploy/tpu_vm.sh.")
     if values.engine == "estimator" and target.requirements == "tpu":
         raise InputError("TPUEstimator runs on v2 to v4 only. Remove --engine, or choose such a --tpu_type.")
+    if values.engine == "estimator" and target.needs_current_stack:
+        raise InputError(
+            "Estimator needs TensorFlow 2.15, which has no kernels for this GPU. "
+            "Remove --engine, or choose an A100 or older with --gpu."
+        )
 
 
 def _own_files(config: Config) -> dict[str, str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from absl import flags
 
-from configs.errors import StoppedError
+from configs.errors import InputError, StoppedError
+from deploy.launcher import gpus
 from deploy.launcher.target import (
     Creation,
     Launch,
@@ -20,6 +21,7 @@ from deploy.launcher.target import (
 )
 
 BATCH_PREEMPTED = 50001
+BATCH_MACHINE_LOST = (50002, 50003, 50004, 50006)  # It stopped reporting, rebooted, hung, or was recreated.
 BATCH_MOST_RETRIES = 10
 DISK_GIGABYTES = 200
 
@@ -30,7 +32,7 @@ class ManagedJob(Target):
     @classmethod
     def define_flags(cls, values: flags.FlagValues) -> None:
         super().define_flags(values)
-        flags.DEFINE_string("machine_type", "n1-standard-8", "It must suit the GPU.", values)
+        flags.DEFINE_string("machine_type", None, f"Default: the one for --gpu, or {gpus.GENERAL_MACHINE}.", values)
         flags.DEFINE_string("gpu", None, f"Such as {cls.example_gpu}. Default: train on the CPU.", values)
         flags.DEFINE_integer("gpu_count", 1, "How many.", 1, flag_values=values)
 
@@ -38,20 +40,36 @@ class ManagedJob(Target):
         super().__init__(settings, values)
         if values.gpu:
             self.device, self.requirements, self.replicas = "gpu", "gpu", values.gpu_count
+        self._machine_type = values.machine_type or gpus.machine_for(values.gpu, values.gpu_count)
+        self.needs_current_stack = gpus.needs_current_stack(values.gpu, self._machine_type)
+        if gpus.has_gpus_built_in(self._machine_type) and not values.gpu:
+            raise InputError(
+                f"{self._machine_type} has GPUs, but the job would train on its CPU. Name them with --gpu."
+            )
 
 
 class Batch(ManagedJob):
     kind, example_gpu = "Batch job", "nvidia-tesla-t4"
 
+    @classmethod
+    def define_flags(cls, values: flags.FlagValues) -> None:
+        super().define_flags(values)
+        flags.DEFINE_string("boot_image", None, "Default: Batch's own, or from the H100 on, Ubuntu 24.04.", values)
+
     def creation(self, launch: Launch) -> Creation:
         own = self.flags
+        # Batch's own image has a Python that gets TensorFlow 2.15. This one comes with its driver.
+        current_image = f"projects/{gpus.IMAGE_PROJECT}/global/images/family/{gpus.CURRENT_IMAGE}"
+        image = own.boot_image or (current_image if self.needs_current_stack else None)
+        needs_driver = bool(own.gpu) and gpus.IMAGE_PROJECT not in (image or "")
         machine = {
-            "machineType": own.machine_type,
+            "machineType": self._machine_type,
             "provisioningModel": "SPOT" if own.spot else "STANDARD",
-            "bootDisk": {"sizeGb": DISK_GIGABYTES},
+            "bootDisk": {"sizeGb": DISK_GIGABYTES, **({"image": image} if image else {})},
             **({"accelerators": [{"type": own.gpu, "count": own.gpu_count}]} if own.gpu else {}),
         }
-        retried = {"exitCodes": [StoppedError.exit_code, BATCH_PREEMPTED]}  # Any other code fails the task.
+        # Any other code fails the task.
+        retried = {"exitCodes": [StoppedError.exit_code, BATCH_PREEMPTED, *BATCH_MACHINE_LOST]}
         task = {
             "runnables": [{"script": {"text": startup_script(launch)}}],
             "maxRunDuration": f"{launch.seconds}s",
@@ -62,7 +80,7 @@ class Batch(ManagedJob):
         spec = {
             "taskGroups": [{"taskSpec": task, "taskCount": 1}],
             "allocationPolicy": {
-                "instances": [{"policy": machine, "installGpuDrivers": bool(own.gpu)}],
+                "instances": [{"policy": machine, "installGpuDrivers": needs_driver}],
                 "labels": labels(launch.name),
                 **({"serviceAccount": {"email": account}} if account else {}),
             },
@@ -106,7 +124,7 @@ class Vertex(ManagedJob):
 
     def creation(self, launch: Launch) -> Creation:
         own, account = self.flags, self.settings.service_account
-        gpus = (
+        accelerators = (
             {"acceleratorType": own.gpu.upper().replace("-", "_"), "acceleratorCount": own.gpu_count} if own.gpu else {}
         )
         container = {
@@ -115,7 +133,7 @@ class Vertex(ManagedJob):
             "env": [{"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"}],  # The host's driver.
         }
         pool = {
-            "machineSpec": {"machineType": own.machine_type, **gpus},
+            "machineSpec": {"machineType": self._machine_type, **accelerators},
             "diskSpec": {"bootDiskType": "pd-ssd", "bootDiskSizeGb": DISK_GIGABYTES},
             "replicaCount": 1,
             "containerSpec": container,

@@ -8,11 +8,16 @@ from pathlib import Path
 
 from configs.errors import InputError
 from configs.schema import Config
-from pipeline.processes import failure_of
+from pipeline.console.processes import failure_of
 
 DEPLOY = Path(__file__).parents[1]
-SOURCES = ("configs", "pipeline", "trainer")
-FORMAT_PACKAGES = {"saved_model": (), "tflite": ("ai-edge-litert",), "tvm": ("apache-tvm", "tflite")}
+SOURCES = ("configs", "pipeline", "shardline", "trainer")
+FORMAT_PACKAGES = {
+    "saved_model": (),
+    "onnx": ("onnx", "onnxruntime", "tf2onnx"),
+    "tflite": ("ai-edge-litert",),
+    "tvm": ("apache-tvm", "tflite"),
+}
 
 
 def build_wheel(scratch: Path) -> Path:
@@ -41,10 +46,13 @@ def requirement_files(kind: str) -> dict[str, str]:
 def optional_packages(config: Config) -> list[str]:
     """The extras that this job needs, at the versions that the tests use. Photos from a phone may be HEIC."""
     names = ["pillow-heif", *(name for chosen in config.export.formats for name in FORMAT_PACKAGES[chosen])]
-    lines = (DEPLOY / "requirements-estimator-test.txt").read_text().splitlines()
-    return sorted(
-        {line.replace(" ; python_full_version < '3.12'", "") for line in lines if line.partition("==")[0] in names}
-    )
+    pins = []
+    for stack, pythons in (("estimator", "< '3.12'"), ("current", ">= '3.12'")):
+        for line in (DEPLOY / f"requirements-{stack}-test.txt").read_text().splitlines():
+            if line.partition("==")[0] in names:
+                pin, _, marker = line.partition(" ; ")
+                pins.append(f"{pin} ; python_full_version {pythons}" + (f" and ({marker})" if marker else ""))
+    return pins
 
 
 def with_neighbours(file: Path) -> dict[str, str]:

@@ -16,9 +16,9 @@ from configs.errors import InputError, StoppedError
 from deploy.launcher import packages
 from deploy.launcher.job import FORMAT_VERSION, Job
 from deploy.launcher.target import AGENT, GRACE_SECONDS, GcloudError, Launch, Phase, Target, run_gcloud
-from pipeline import storage
-from pipeline.command import log, on_stop_signals
-from pipeline.processes import ChildFailedError
+from pipeline.console.command import log, on_stop_signals
+from pipeline.console.processes import ChildFailedError
+from pipeline.files import storage
 
 POLL_SECONDS = 10
 # A machine may be preempted while it boots, but not often in a row.
@@ -30,8 +30,9 @@ def rehearse(target: Target, job: Job) -> None:
     launch = _launch(target, job, int(time.time()) + target.settings.seconds)
     creation = target.creation(launch)
     log.info("# A dry run: nothing is created.\n%s", shlex.join(target.status_command(job.name)))
-    if job.uploads:
-        log.info("# Upload %d files of the source, such as %s", len(job.uploads), next(iter(job.uploads)))
+    for folder, files in _by_folder(target, job).items():
+        if files:
+            log.info("# Upload %d files to %s, such as %s", len(files), folder, next(iter(files)))
     log.info("# Upload this checkout's wheel, %s and job.json to %s", ", ".join(job.files), launch.folder)
     for name, text in creation.files.items():
         for agent in (AGENT.read_text(), json.dumps(AGENT.read_text())[1:-1]):
@@ -82,6 +83,14 @@ def upload(files: dict[str, str], folder: str) -> None:
             pool.shutdown(cancel_futures=True)
 
 
+def _by_folder(target: Target, job: Job) -> dict[str, dict[str, str]]:
+    folders = (f"{target.settings.folder}/{name}" for name in ("sources", "backbones"))
+    return {
+        folder: {address: file for address, file in job.uploads.items() if address.startswith(f"{folder}/")}
+        for folder in folders
+    }
+
+
 def _launch(target: Target, job: Job, deadline: int) -> Launch:
     seconds = max(0, deadline - int(time.time())) + GRACE_SECONDS
     return Launch(job.name, f"{target.settings.folder}/jobs/{job.name}", deadline, seconds)
@@ -102,7 +111,8 @@ class _Watch:
     def stage(self) -> int:
         """Uploads all that the machine needs, and returns the job's deadline."""
         job = self._job
-        upload(job.uploads, f"{self._target.settings.folder}/sources")
+        for folder, files in _by_folder(self._target, job).items():
+            upload(files, folder)
         storage.remove_tree(self._folder)
         with tempfile.TemporaryDirectory() as scratch:
             wheel = packages.build_wheel(Path(scratch))

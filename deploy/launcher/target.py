@@ -102,6 +102,7 @@ class Target(abc.ABC):
     device = "cpu"
     replicas = 1
     requirements = "cpu"
+    needs_current_stack = False  # TensorFlow 2.15 has no kernels for its GPU.
     reuses_system_packages = False
 
     def __init__(self, settings: Settings, values: flags.FlagValues) -> None:

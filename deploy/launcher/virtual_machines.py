@@ -6,6 +6,7 @@ from typing import Any
 from absl import flags
 
 from configs.errors import InputError
+from deploy.launcher import gpus
 from deploy.launcher.agent import PID_FILE
 from deploy.launcher.target import Creation, Launch, Phase, Settings, Status, Target, labels_flag, startup_script
 
@@ -88,24 +89,26 @@ class GpuVm(VirtualMachine):
     @classmethod
     def define_flags(cls, values: flags.FlagValues) -> None:
         super().define_flags(values)
-        flags.DEFINE_string(
-            "machine_type", None, "Default: g2-standard-8, with one L4; or n1-standard-8 for --gpu.", values
-        )
-        flags.DEFINE_string("gpu", None, "For N1 machines, which have none built in: such as nvidia-tesla-t4.", values)
+        flags.DEFINE_string("machine_type", None, "Default: the one for --gpu, or g2-standard-8, with an L4.", values)
+        flags.DEFINE_string("gpu", None, "Such as nvidia-tesla-t4 or nvidia-h100-80gb.", values)
         flags.DEFINE_integer("gpu_count", 1, "How many GPUs the machine has.", 1, flag_values=values)
-        flags.DEFINE_string("image_family", "common-cu129-ubuntu-2204-nvidia-580", "With NVIDIA's driver.", values)
-        flags.DEFINE_string("image_project", "deeplearning-platform-release", "The image's project.", values)
+        flags.DEFINE_string("image_family", None, "With NVIDIA's driver. Default: the one that suits the GPU.", values)
+        flags.DEFINE_string("image_project", gpus.IMAGE_PROJECT, "The image's project.", values)
 
     def __init__(self, settings: Settings, values: flags.FlagValues) -> None:
         super().__init__(settings, values)
         self.replicas = values.gpu_count
+        self._machine_type = values.machine_type or gpus.machine_for(values.gpu or "nvidia-l4", values.gpu_count)
+        self.needs_current_stack = gpus.needs_current_stack(values.gpu, self._machine_type)
 
     def creation(self, launch: Launch) -> Creation:
         own = self.flags
+        is_attached = own.gpu and not gpus.has_gpus_built_in(self._machine_type)
+        image = own.image_family or (gpus.CURRENT_IMAGE if self.needs_current_stack else gpus.ESTIMATOR_IMAGE)
         options = [
-            f"--machine-type={own.machine_type or ('n1-standard-8' if own.gpu else 'g2-standard-8')}",
-            *([f"--accelerator=type={own.gpu},count={own.gpu_count}"] if own.gpu else []),
-            f"--image-family={own.image_family}",
+            f"--machine-type={self._machine_type}",
+            *([f"--accelerator=type={own.gpu},count={own.gpu_count}"] if is_attached else []),
+            f"--image-family={image}",
             f"--image-project={own.image_project}",
             "--boot-disk-size=200GB",
             "--maintenance-policy=TERMINATE",

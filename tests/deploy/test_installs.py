@@ -1,16 +1,40 @@
 """The ways to install: local.sh, a wheel, a git URL, the notebook, and the image's recipe."""
 
+import fnmatch
 import json
 import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from deploy.launcher.packages import SOURCES, build_wheel
-from tests.support.commands import CHECKOUT, offline_environment
+from tests.support import backbones
+from tests.support.commands import CHECKOUT, PATIENCE_SECONDS, Outcome, offline_environment
+from tests.support.environments import pinned_environment, unaided_variables
+from tests.support.photos import class_folders
+
+LIBRARY_SCRIPT = """
+import sys
+import numpy, shardline
+
+assert shardline.__file__.startswith(sys.prefix)
+result = shardline.run("demo", root="runs/mine", settings={"train.steps": 2, "model.width": 2})
+outputs = shardline.load("runs/mine").predict([numpy.zeros((40, 50, 3), numpy.uint8)])
+print("pushed:", bool(result.pushed), "pictures:", len(outputs["output"]))
+"""
+COLAB_VARIABLES = {
+    "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+    "PYTHONPATH": "/env/python",
+    "PYTHONWARNINGS": "ignore:::pip._internal.cli.base_command",
+    "LD_LIBRARY_PATH": "/usr/local/nvidia/lib:/usr/local/nvidia/lib64",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "COLAB_GPU": "",
+    "COLAB_RELEASE_TAG": "release-colab",
+}
 
 
 def copy_of_the_checkout():
@@ -20,6 +44,21 @@ def copy_of_the_checkout():
     for name in ("setup.py", "pyproject.toml"):
         shutil.copy(CHECKOUT / name, "shardline")
     return Path("shardline").absolute()
+
+
+def unaided(*words, **options):
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    finished = subprocess.run(words, env=unaided_variables(), timeout=PATIENCE_SECONDS, **output, **options)
+    return Outcome(finished.returncode, finished.stdout)
+
+
+def test_the_wheel_holds_every_file_of_every_package_and_the_command(tmp_path):
+    files = [path for name in SOURCES for path in (CHECKOUT / name).rglob("*.*") if "__pycache__" not in path.parts]
+    with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
+        names = set(wheel.namelist())
+        (entry_points,) = (wheel.read(name).decode() for name in names if name.endswith("/entry_points.txt"))
+    assert {path.relative_to(CHECKOUT).as_posix() for path in files} | {f"{name}/py.typed" for name in SOURCES} <= names
+    assert "shardline = shardline.cli:main" in entry_points
 
 
 @pytest.mark.slow
@@ -32,15 +71,22 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(form, tmp_path):
         for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add all"]):
             subprocess.run([*git, *words], check=True)
         package = f"git+file://{tmp_path}/shardline"
-    subprocess.run([sys.executable, "-m", "venv", "environment"], check=True)
-    python, options = tmp_path / "environment/bin/python", {"env": offline_environment(), "check": True}
-    subprocess.run(
-        [python, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--force-reinstall", package],
-        **options,
-    )
-    subprocess.run([python, "-m", "pipeline.run", "--train_steps=2", "--set=model.width=2"], **options)
-    assert all(Path("runs/demo", name).is_file() for name in ("serving/1/saved_model.pb", "report.html"))
-    assert list(tmp_path.glob("environment/lib/*/site-packages/trainer/serving/page.html"))
+    programs = pinned_environment("environment") / "bin"
+    pip = [sys.executable, "-m", "pip", f"--python={programs}/python"]
+    # With its dependencies, which the pinned list must therefore satisfy.
+    unaided(*pip, "install", "--quiet", "--no-build-isolation", package).succeeded()
+    work = Path("my work")
+    work.mkdir()
+    for name in ("pipeline.py", "trainer.py"):
+        (work / name).write_text("raise SystemExit('the file of the user was imported')")
+    command = [programs / "shardline", "run", "--root=runs/mine", "--train_steps=2", "--set=model.width=2"]
+    (work / "script.py").write_text(LIBRARY_SCRIPT)
+    steps = [(command, "served as version 1"), ([programs / "python", "script.py"], "pictures: 1")]
+    if form == "git":  # Each trains once, and once finds the other's work done.
+        steps = [(steps[1][0], "pushed: True pictures: 1"), (command, "already served")]
+    for words, phrase in steps:
+        assert phrase in unaided(*words, cwd=work).succeeded().text
+    assert all((work / "runs/mine" / name).is_file() for name in ("serving/1/saved_model.pb", "report.html"))
 
 
 def test_local_sh_names_a_python_that_it_cannot_use(tmp_path):
@@ -50,19 +96,27 @@ def test_local_sh_names_a_python_that_it_cannot_use(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_notebook_runs_on_a_cpu(monkeypatch, tmp_path):
+def test_the_notebook_runs_on_a_cpu_under_colabs_variables(monkeypatch, tmp_path):
+    """On its default recipe, with an archive laid out as its default source is, and a tiny backbone."""
     import nbclient
     import nbformat
 
     copy_of_the_checkout()
-    for name, value in {**offline_environment(), "TMPDIR": tmp_path, "JUPYTER_PREFER_ENV_PATH": 1}.items():
+    environment = pinned_environment("environment")
+    assert not list(environment.glob("lib/*/site-packages/matplotlib_inline"))
+    for name, value in {**COLAB_VARIABLES, "PIP_NO_INDEX": 1, "TMPDIR": tmp_path, "JUPYTER_PREFER_ENV_PATH": 1}.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:/usr/bin:/bin")
     notebook = nbformat.read(CHECKOUT / "deploy/colab.ipynb", 4)
     settings = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    settings.source += '\nCONFIG, FLAGS = "demo", ["--train_steps=2", "--set=model.width=2"]'
+    backbones.dinov2("facebook/dinov2-small", patch=56)  # A folder wins over the hub's name.
+    class_folders("drawn", train=(30, 30, 30))
+    Path("drawn/train").rename("drawn/flower_photos")
+    Path("drawn/flower_photos/LICENSE.txt").write_text("CC BY")
+    Path(shutil.make_archive("flower_photos", "gztar", "drawn")).rename("flower_photos.tgz")
+    settings.source += '\nSOURCE, TRY_ON = "flower_photos.tgz", ["drawn/flower_photos/green/0.jpg"]'
     notebook.cells.append(
-        nbformat.v4.new_code_cell(next(c.source for c in notebook.cells if '"pipeline.run"' in c.source))
+        nbformat.v4.new_code_cell(next(c.source for c in notebook.cells if "shardline.run(" in c.source))
     )
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)  # TensorBoard ends with the kernel.
     shown = json.dumps([cell.get("outputs") for cell in notebook.cells])
@@ -70,8 +124,9 @@ def test_the_notebook_runs_on_a_cpu(monkeypatch, tmp_path):
         "can be read and written",
         "tensorboard-frame",
         "served as version 1",
-        "data:image/png",
+        "img src=&quot;data:image/",
         "already served",
+        "['green']",
     ):
         assert part in shown
 
@@ -81,6 +136,8 @@ def test_the_image_copies_files_that_exist_and_does_not_run_as_root():
     copied = [name for line in re.findall(r"(?m)^COPY (.*)", recipe) for name in line.split()[:-1]]
     assert set(SOURCES) < set(copied)
     assert all((CHECKOUT / name).exists() for name in copied)
+    admitted = re.findall(r"(?m)^!(.*)", (CHECKOUT / ".dockerignore").read_text())
+    assert all(any(fnmatch.fnmatch(name, pattern) for pattern in admitted) for name in copied)
     assert re.findall(r"(?m)^USER (.*)", recipe) == ["shardline"]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import storage
+from pipeline.files import storage
 from tests.support import dataflow, google_apis
 from tests.support.cloud import BUCKET
 from tests.support.commands import CHECKOUT, call, finish, has_estimator, snapshot, start, wait_until
@@ -54,12 +54,51 @@ def test_a_dry_run_needs_no_gcloud_prints_the_commands_and_creates_nothing(targe
     assert snapshot(tmp_path) == before
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_search_is_checked_here_and_reaches_the_machine(target):
+    search = ["tune", "--config=times_table", "--search=model.width=int:2:9", "--search=seed=choice:1,2"]
+    text = launch(target, "--dry_run", pipeline=search).succeeded().text
+    assert {*search[1:], "--trials=12"} <= set(shlex.split(re.search(r"(?m)^python -m pipeline\.tune .*", text)[0]))
+    launch(target, "--dry_run", pipeline=[*search, "--search=model.depth=int:1:2"]).refused("model.depth")
+
+
+def test_a_prediction_on_dataflow_gets_labels_and_a_time_limit():
+    text = launch("dataflow", "--dry_run", pipeline=["predict", "--model=root"]).succeeded().text
+    assert re.search(r"shardline predict --runner=DataflowRunner .*walltime.*--labels.* --model=root", text)
+
+
 @pytest.mark.parametrize(
     ("tpu_type", "runtime"),
     [("v3-8", "tpu-vm-tf-2.15.1-se"), ("v5e-8", "v2-alpha-tpuv5-lite"), ("v6e-1", "v2-alpha-tpuv6e")],
 )
 def test_each_tpu_generation_gets_its_runtime(tpu_type, runtime):
     assert f"--version={runtime} " in launch("tpu_vm", "--dry_run", f"--tpu_type={tpu_type}").succeeded().text
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "dataflow"])
+@pytest.mark.parametrize("flag", ["--source=builtin:cifar10", "--set=data.source=builtin:cifar10"])
+def test_a_built_in_source_reaches_the_machine(target, flag):
+    text = launch(target, "--dry_run", pipeline=["--config=images", flag]).succeeded().text
+    assert flag in shlex.split(re.search(r"(?m)^python -m pipeline\..*", text)[0])
+
+
+@pytest.mark.parametrize(
+    ("own", "machine", "is_new"),
+    [
+        (["--gpu=nvidia-tesla-v100"], "n1-standard-8", False),
+        (["--gpu=nvidia-l4", "--gpu_count=2"], "g2-standard-24", False),
+        (["--gpu=nvidia-tesla-a100"], "a2-highgpu-1g", False),
+        (["--gpu=nvidia-h100-80gb"], "a3-highgpu-1g", True),
+        (["--gpu=nvidia-rtx-pro-6000"], "g4-standard-48", True),
+        (["--gpu=nvidia-of-next-year", "--machine_type=a9-highgpu-1g"], "a9-highgpu-1g", True),
+    ],
+)
+def test_each_gpu_gets_its_machine_and_a_stack_with_kernels_for_it(own, machine, is_new):
+    on_vm, on_batch = (launch(target, "--dry_run", *own).succeeded().text for target in ("gpu_vm", "batch"))
+    assert f"--machine-type={machine} " in on_vm
+    assert ("--accelerator=" in on_vm) == machine.startswith("n1")
+    assert f'"machineType": "{machine}"' in on_batch
+    assert ["ubuntu-2404" in on_vm, "ubuntu-2404" in on_batch, '"installGpuDrivers": false' in on_batch] == [is_new] * 3
 
 
 @pytest.mark.parametrize(
@@ -69,9 +108,14 @@ def test_each_tpu_generation_gets_its_runtime(tpu_type, runtime):
         ("tpu_vm", ["--tpu_type=v5e-64"], [], "one host"),
         ("tpu_vm", [], ["--engine=estimator"], "v2 to v4"),
         ("gpu_vm", [], ["--set=train.log_evry=1"], "Did you mean train.log_every?"),
+        ("gpu_vm", ["--gpu=nvidia-h100-80gb"], ["--engine=estimator"], "no kernels for this GPU"),
+        ("gpu_vm", ["--gpu=nvidia-b200"], [], "--gpu_count=8"),
+        ("gpu_vm", ["--gpu=nvidia-h1000"], [], "add --machine_type"),
+        ("batch", ["--machine_type=a3-highgpu-1g"], [], "would train on its CPU"),
         ("gpu_vm", ["--config=demo"], [], "after --"),
         ("gpu_vm", ["--zone=us-central1"], [], "--zone is not valid"),
         ("batch", [], ["--config=pairs"], "--source=DIR"),
+        ("batch", [], ["--config=photos", "--source=builtin:cifar10", "--set=model.backbone=./absent"], "neither"),
         ("batch", [], ["--root=here"], "deleted with the machine"),
         ("vertex", ["--bucket=absent"], [], "gs://absent does not exist"),
         ("vertex", [], [f"--source=gs://{BUCKET}/absent"], "does not exist"),
@@ -84,6 +128,7 @@ def test_mistakes_are_caught_before_gcloud_is_called(cloud, monkeypatch, target,
     assert storage.list_files(STATE) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_preempted_job_goes_on_and_leaves_nothing_behind(apis, target):
     apis.fates = ["preempted", 0]
@@ -107,7 +152,10 @@ def test_a_preempted_job_goes_on_and_leaves_nothing_behind(apis, target):
         assert 7200 <= int(request["scheduling"]["maxRunDuration"]["seconds"]) <= 7800
     elif target == "batch":
         (policy,) = request["taskGroups"][0]["taskSpec"]["lifecyclePolicies"]
-        assert policy == {"action": "RETRY_TASK", "actionCondition": {"exitCodes": [75, 50001]}}
+        assert policy == {
+            "action": "RETRY_TASK",
+            "actionCondition": {"exitCodes": [75, 50001, 50002, 50003, 50004, 50006]},
+        }
     else:
         assert request["jobSpec"]["scheduling"]["strategy"] == "SPOT"
 
@@ -162,7 +210,7 @@ def test_job_specs_parse_into_googles_protos(target, request):
     options = [
         "--spot",
         "--service_account=trainer@my-project.example",
-        *["--gpu=nvidia-tesla-t4"] * (target != "tpu_vm"),
+        *[f"--gpu=nvidia-{'h100-80gb' if target == 'batch' else 'tesla-t4'}"] * (target != "tpu_vm"),
     ]
     if target.endswith("_vm"):  # gcloud writes these requests.
         apis = request.getfixturevalue("apis")

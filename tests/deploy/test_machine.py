@@ -13,8 +13,10 @@ from absl import flags
 from deploy.launcher import supervision, target, virtual_machines
 from deploy.launcher.job import plan_job
 from deploy.launcher.managed_jobs import Batch
-from pipeline import exports, storage
-from pipeline.release.served import Served
+from pipeline.artifacts import exports, pretrained
+from pipeline.files import storage
+from pipeline.release.registry import Registry
+from tests.support import backbones
 from tests.support.cloud import BUCKET
 from tests.support.commands import CHECKOUT, call, finish, offline_environment, run_here, task, wait_until
 from tests.support.google_apis import running_apis
@@ -24,10 +26,10 @@ NAME = """it's "my" $HOME $(run)"""
 
 
 class Machines:
-    def __init__(self, apis, target_class, arguments):
+    def __init__(self, apis, target_class, arguments, own=()):
         values = flags.FlagValues()
         target_class.define_flags(values)
-        values(["launcher"])
+        values(["launcher", *own])
         chosen = target_class(target.Settings("my-project", "us-central1-a", STATE, 3600, None, False), values)
         self.job = plan_job(chosen, arguments)
         self.folder, self.apis = f"{STATE}/jobs/{self.job.name}", apis
@@ -93,8 +95,45 @@ def test_a_users_own_files_train_survive_a_preemption_and_the_machine_deletes_it
     assert all(
         part in machines.log() for part in ("The machine is stopping", "Resuming from step", "served as version 1")
     )
-    (version,) = Served(machines.job.root).versions()
+    (version,) = Registry(machines.job.root).versions()
     assert (version.lineage["config"]["name"], version.lineage["step"]) == (NAME, 1500)
+
+
+def photos_job(apis, tiny, monkeypatch):
+    """Its backbone has a name on the hub, which only the launcher can reach."""
+    folder = Path("hub").absolute()
+    backbones.dinov2(folder)
+    monkeypatch.setattr("pipeline.artifacts.backbone_hub.snapshot", lambda name, key: str(folder))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    flags = ["--config=photos", f"--source={tiny.folder}/classes", "--set=model.backbone=someone/tiny"]
+    return Machines(apis, Batch, [*flags, "--set=data.size=32", "--train_steps=20", "--batch_size=8"])
+
+
+def test_a_backbone_is_uploaded_once_by_its_content(apis, tiny, monkeypatch):
+    machines = photos_job(apis, tiny, monkeypatch)
+    (flag,) = (word for word in machines.job.description["commands"][-1] if "model.backbone" in word)
+    address = flag.removeprefix("--set=model.backbone=")
+    assert address.startswith(f"{STATE}/backbones/")
+    assert pretrained.find(address).digest == pretrained.find("hub").digest
+    stamps = [entry.stamp for entry in storage.list_files(address)]
+    assert photos_job(apis, tiny, monkeypatch).job.name == machines.job.name
+    assert [entry.stamp for entry in storage.list_files(address)] == stamps
+
+
+def test_the_backbone_that_scores_is_uploaded_too(apis, tiny):
+    flags = ["--set=evaluate.kid=true", f"--set=evaluate.kid_backbone={backbones.dinov2('weights')}"]
+    machines = Machines(apis, Batch, [f"--config={tiny.config('pix2pix')}", *flags])
+    (flag,) = (word for word in machines.job.description["commands"][-1] if "kid_backbone" in word)
+    address = flag.removeprefix("--set=evaluate.kid_backbone=")
+    assert address.startswith(f"{STATE}/backbones/")
+    assert pretrained.find(address).digest == pretrained.find("weights").digest
+
+
+@pytest.mark.slow
+def test_a_machine_trains_on_a_backbone_with_no_hub(apis, tiny, monkeypatch):
+    machines = photos_job(apis, tiny, monkeypatch)
+    shutil.rmtree("hub")
+    assert "served as version 1" in finish(machines.boot()).succeeded().text
 
 
 @pytest.mark.slow
@@ -103,6 +142,14 @@ def test_a_gpu_machine_refuses_to_train_without_a_gpu(apis, monkeypatch):
     machines = Machines(apis, virtual_machines.GpuVm, ["--config=times_table"])
     finish(machines.boot()).refused("TensorFlow sees no GPU")
     assert (machines.exit_code(), apis.alive(), storage.list_files(machines.job.root)) == (2, [], [])
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="this Python gets the current stack")
+def test_an_image_that_would_put_tensorflow_2_15_on_a_new_gpu_is_refused_before_the_install(apis):
+    own = ["--machine_type=a3-highgpu-1g", "--image_family=old"]
+    machines = Machines(apis, virtual_machines.GpuVm, ["--config=times_table"], own)
+    finish(machines.boot()).refused("no kernels for this GPU")
+    assert (machines.exit_code(), apis.alive(), "Installing" in machines.log()) == (2, [], False)
 
 
 def test_a_machine_deletes_itself_at_its_deadline_or_when_it_may_not_write(apis, cloud):
@@ -124,5 +171,7 @@ def test_vertexs_folders_are_honoured(monkeypatch, tmp_path):
     run_here(monkeypatch)
     call("pipeline.run", "--config=times_table", "--train_steps=4").succeeded()
     assert (
-        Served(f"{tmp_path}/CHECKPOINT_DIR").versions()[0].lineage["step"] == exports.describe("MODEL_DIR")["step"] == 4
+        Registry(f"{tmp_path}/CHECKPOINT_DIR").versions()[0].lineage["step"]
+        == exports.describe("MODEL_DIR")["step"]
+        == 4
     )
