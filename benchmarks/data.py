@@ -3,8 +3,10 @@
 import itertools
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from pipeline.dataset import Dataset
 
@@ -27,3 +29,12 @@ def time_passes(run_pass: Callable[[], object], count: int) -> dict[str, float]:
         run_pass()
         seconds.append(time.perf_counter() - began)
     return {"later passes (s)": sum(seconds[1:]) / (count - 1), "first pass (s)": seconds[0]}
+
+
+def draw_photos(folder: Path, numbers: range, side: int) -> None:
+    """Synthetic 4:3 JPEGs of smooth colours, in ten classes."""
+    for number in numbers:
+        colours = Image.fromarray(np.random.default_rng(number).integers(0, 256, (6, 8, 3), np.uint8))
+        path = folder / f"class {number % 10}" / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        colours.resize((side * 4 // 3, side), Image.Resampling.BILINEAR).save(path, quality=90)

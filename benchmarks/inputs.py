@@ -11,8 +11,8 @@ from benchmarks.data import read_split
 from benchmarks.trial import RATE, STEP, Rows, seconds_each
 from configs.loader import load_config
 from pipeline.dataset import Dataset
-from trainer.recipe import Recipe
-from trainer.runtime import load_tensorflow
+from trainer.inputs.recipe import Recipe
+from trainer.kernels.runtime import load_tensorflow
 
 BATCH = 128
 GENERATOR_SETTINGS = {"rotation_range": 30, "horizontal_flip": True, "vertical_flip": True, "fill_mode": "reflect"}
@@ -57,7 +57,7 @@ def methods(data_dir: str, seconds: float) -> Rows:
 def streams(data_dirs: dict[str, str], seconds: float) -> Rows:
     """From TFRecords to augmented batches, as for eight replicas of a TPU, whose host has no XLA."""
     tf = load_tensorflow()
-    from trainer.streams import training_stream
+    from trainer.inputs.streams import training_stream
 
     rows = {}
     for preset, data_dir in data_dirs.items():
@@ -78,8 +78,8 @@ def overhead(data_dir: str, count: int) -> Rows:
     tf = load_tensorflow()
     from trainer.engines import loops
     from trainer.engines.base import default_device
-    from trainer.learner import Learner
-    from trainer.streams import training_stream
+    from trainer.inputs.streams import training_stream
+    from trainer.learning.learner import Learner
 
     config, dataset = load_config("cifar10_cnn"), Dataset.open(data_dir)
     recipe = Recipe(config, dataset.schema, BATCH, dataset.count("train"))

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.data import read_split
 from benchmarks.trial import STEP, Rows, seconds_each
 from configs.schema import Optimizer
-from trainer.runtime import load_tensorflow
+from trainer.kernels.runtime import load_tensorflow
 
 # Widths, the layers with no activation, and the batch.
 NETWORKS = {
@@ -42,7 +42,7 @@ def steps(preset: str, data_dir: str, seconds: float) -> Rows:
 
 
 def _make_step(tf: Any, preset: str) -> tuple[Any, Any]:
-    from trainer.optimizers import WeightGroup
+    from trainer.learning.optimizers import WeightGroup
 
     widths, linear, _ = NETWORKS[preset]
     random, weights = np.random.default_rng(0), {}

@@ -1,30 +1,42 @@
-"""pipeline.prepare beside the usual Beam job, and at ten times the data. Imports are not timed."""
+"""pipeline.prepare beside the usual Beam job, at ten times the data, and on a source that grows.
+
+The last is a command too, which times whole processes. Elsewhere imports are not timed.
+
+python -m benchmarks.preparing [--files=N] [--side=PIXELS] [--config=PRESET] [Beam's own flags]
+"""
 
 import gc
 import gzip
 import io
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
+from absl import flags
 from PIL import Image
 
-from benchmarks.trial import MEMORY, Rows, peak_megabytes
+from benchmarks import commands
+from benchmarks.data import draw_photos
+from benchmarks.trial import MEMORY, SECONDS, Rows, peak_megabytes
+from configs.errors import InputError
 from configs.loader import load_config
+from pipeline.console import command
+from pipeline.dataset import MANIFEST
+from pipeline.machines.allocator import keep_freed_memory
 from pipeline.preparation import beam_job, build
 from pipeline.sources import archives
 from pipeline.sources.source import locate
 
-SECONDS = "seconds"
-
 
 def product(row: str, preset: str, source: str) -> Rows:
+    keep_freed_memory()  # As the command does.
     return _timed(row, lambda folder: build.prepare(load_config(preset, [f"data.source={source}"]), folder))
 
 
@@ -61,6 +73,25 @@ def usual(row: str, source: str) -> Rows:
                 )
 
     return _timed(row, run)
+
+
+def growing(preset: str, files: int, side: int, beam_flags: Sequence[str] = ()) -> Rows:
+    """A full run, the same again, and one with 1% more files, which must equal a fresh run."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def prepare(data_dir: str) -> dict[str, float]:
+            own = [f"--config={preset}", f"--source={folder}/source", f"--data_dir={folder}/{data_dir}"]
+            return commands.timed(
+                "pipeline.prepare", [*own, *beam_flags], SHARDLINE_CACHE=f"{folder}/cache-of-{data_dir}"
+            )
+
+        draw_photos(Path(folder, "source"), range(files), side)
+        rows = {"full": prepare("grown"), "unchanged": prepare("grown")}
+        draw_photos(Path(folder, "source"), range(files, files + files // 100), side)
+        rows |= {"1% more": prepare("grown"), "1% more, afresh": prepare("fresh")}
+        if Path(folder, "grown", MANIFEST).read_bytes() != Path(folder, "fresh", MANIFEST).read_bytes():
+            raise InputError("The grown dataset differs from a fresh one.")
+    return rows
 
 
 def copies(preset: str, source: str | None, folder: str, times: int) -> str:
@@ -109,3 +140,20 @@ def _timed(row: str, job: Callable[[str], object]) -> Rows:
         began = time.perf_counter()
         job(folder)
         return {row: {SECONDS: time.perf_counter() - began, MEMORY: peak_megabytes()}}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    values = command.base_flags()
+    flags.DEFINE_integer("files", 100_000, "How many photos the source starts with.", 100, flag_values=values)
+    flags.DEFINE_integer("side", 240, "Their height in pixels.", 8, flag_values=values)
+    flags.DEFINE_string("config", "photos", "A preset for class folders.", values)
+
+    def measure(values: flags.FlagValues, beam_flags: list[str]) -> None:
+        for row, columns in growing(values.config, values.files, values.side, beam_flags).items():
+            command.log.info("%s: %s", row, ", ".join(f"{value:.1f} {name}" for name, value in columns.items()))
+
+    return command.run_command(measure, values, arguments, usage=__doc__, keep_unknown=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.trial import FIRST_STEP, MEMORY, RATE, START_UP, STEP, Rows, peak_megabytes, seconds_since_start
-from pipeline.tpus import find_tpu
-from trainer import runtime, task
+from pipeline.machines.tpus import find_tpu
+from trainer import task
+from trainer.kernels import runtime
 
 
 class Mark(NamedTuple):
@@ -41,7 +42,7 @@ def memory_over_time(row: str, flags: list[str], early: int, late: int) -> Rows:
 def _train(flags: list[str], last_step: int, pause_at: int) -> tuple[list[Mark], int]:
     """Marks for the moment that the loop is entered and for the end of each call, one of which is at `pause_at`."""
     runtime.load_tensorflow(find_tpu("--use_tpu" in flags, None, []))
-    from trainer.supervisor import Supervisor
+    from trainer.running.supervisor import Supervisor
 
     marks: list[Mark] = []
     batch_sizes = []

@@ -22,10 +22,12 @@ from benchmarks import tables
 from benchmarks.suite import BENCHMARKS, Bench, Benchmark
 from benchmarks.trial import BEGAN_VARIABLE, Rows, Trial
 from configs.errors import InputError, suggest
-from pipeline import command, storage, tpus
-from pipeline.command import log
-from pipeline.processes import failure_of
-from trainer.runtime import installed_version
+from pipeline.console import command
+from pipeline.console.command import log
+from pipeline.console.processes import failure_of
+from pipeline.files import storage
+from pipeline.machines import tpus
+from trainer.kernels.runtime import installed_version
 
 FORMAT_VERSION = 1
 LIBRARIES = ("tensorflow", "tensorflow-tpu", "keras", "torch", "jax", "dm-sonnet", "apache-beam")

@@ -3,16 +3,19 @@
 import dataclasses
 import functools
 import os
+import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import commands
+from benchmarks.data import draw_photos
 from benchmarks.trial import Trial
 from configs.errors import InputError
 from configs.loader import load_config
 from pipeline.preparation import build
-from trainer.runtime import has_estimator
+from trainer.kernels.runtime import has_estimator
 
 SOURCES = {"builtin:facades": "facades", "builtin:mnist": "mnist", "builtin:cifar10": "cifar-10-binary*"}
 # Steps to warm up and steps to time, for the product and for PyTorch: a few seconds' worth on two cores.
@@ -21,7 +24,10 @@ STEPS = {
     "mnist_autoencoder": ((500, 2500), (200, 1500)),
     "cifar10_cnn": ((2, 5), (2, 5)),
     "facades": ((3, 10), (3, 10)),
+    "facades_sharp": ((4, 16), (4, 16)),
+    "masks": ((4, 24), (4, 24)),
 }
+SETTINGS = {"masks": ("data.ignore_label=11",)}
 PYTORCH = "PyTorch eager"
 
 
@@ -46,16 +52,44 @@ class Bench:
 
     @functools.cache  # noqa: B019
     def data_dir(self, preset: str) -> str:
-        overrides = [f"data.source={source}"] if (source := self.source(preset)) else []
+        source = self._part_of_camvid() if preset == "masks" else self.source(preset)
+        overrides = [*SETTINGS.get(preset, ()), *([f"data.source={source}"] if source else [])]
         return build.prepare(load_config(preset, overrides), f"{self.work_dir}/data/{preset}").folder
+
+    def _part_of_camvid(self) -> str:
+        """A step costs the same, and the frozen features take seconds."""
+        camvid, part = Path(self.folder_of("camvid")), Path(self.work_dir, "sources", "camvid")
+        for name in (f"{split}/{kind}" for split in ("train", "val") for kind in ("images", "masks")):
+            (part / name).mkdir(parents=True, exist_ok=True)
+            for file in sorted((camvid / name).iterdir())[::20]:
+                shutil.copyfile(file, part / name / file.name)
+        return str(part)
 
     def flags(self, preset: str, engine: str = "auto") -> list[str]:
         return [
             f"--config={preset}",
             f"--data_dir={self.data_dir(preset)}",
             f"--engine={engine}",
+            *(f"--set={setting}" for setting in SETTINGS.get(preset, ())),
             *["--use_tpu"] * self.use_tpu,
         ]
+
+    def folder_of(self, name: str) -> str:
+        """A source that no preset downloads."""
+        if not os.path.isdir(folder := os.path.join(self.sources_dir or "", name)):
+            raise InputError(f"This benchmark needs the folder {name} in --sources_dir. docs/results.md describes it.")
+        return folder
+
+    def drawn_photos(self, count: int) -> str:
+        if not os.path.isdir(folder := f"{self.work_dir}/sources/drawn-{count}"):
+            draw_photos(Path(f"{folder}.partial"), range(count), 64)
+            os.rename(f"{folder}.partial", folder)
+        return folder
+
+    def served(self, preset: str, source: str, *settings: str) -> str:
+        root, overrides = f"{self.work_dir}/roots/{preset}", [f"--set={setting}" for setting in settings]
+        commands.timed("pipeline.run", [f"--config={preset}", f"--source={source}", f"--root={root}", *overrides])
+        return root
 
     def on_other_stack(self, trial: Trial) -> list[Trial]:
         """The same trial under --other_python, with that TensorFlow's version in its row."""
@@ -80,12 +114,13 @@ def _steps(preset: str, bench: Bench) -> Benchmark:
         for engine in (["estimator"] if has_estimator() else []) + ["strategy"]
     ]
     trials += bench.on_other_stack(trials[-1])
-    formats = ["channels_last", "contiguous"] if preset in ("cifar10_cnn", "facades") else []
+    formats = ["channels_last", "contiguous"] if preset not in ("times_table", "mnist_autoencoder") else []
     peers: dict[str, dict[str, object]] = {f"{PYTORCH}, {name}": {"memory_format": name} for name in formats} or {
         PYTORCH: {}
     }
     common = {"preset": preset, "data_dir": bench.data_dir(preset), "use_tpu": bench.use_tpu, **theirs}
-    compiled: dict[str, object] = {"compiled": True, "memory_format": "channels_last" if formats else "contiguous"}
+    can_be_last = formats and preset != "facades_sharp"  # torch.compile fails on that one with channels_last.
+    compiled: dict[str, object] = {"compiled": True, "memory_format": "channels_last" if can_be_last else "contiguous"}
     for row, options in {**peers, "torch.compile": compiled}.items():
         trials.append(Trial("torch_peer:steps", {"row": row, **common, **options}, bench.torch))
     return Benchmark(f"A training step of {preset}", trials, PYTORCH)
@@ -188,8 +223,53 @@ def _prepare_scale(bench: Bench) -> Benchmark:
     return Benchmark("Preparing unpacked files, and ten times as many", trials)
 
 
+def _photos(bench: Bench) -> Benchmark:
+    flags = ["--config=photos", f"--source={(source := bench.folder_of('flowers'))}"]
+    trials = [
+        Trial("commands:run", {"row": "Shardline", "flags": flags}),
+        Trial("commands:script", {"row": "a PyTorch script", "source": source}, ("torch", "transformers")),
+    ]
+    return Benchmark("photos on the flowers, the whole command", trials, "a PyTorch script")
+
+
+def _demo(bench: Bench) -> Benchmark:
+    return Benchmark("The demo, the whole command", [Trial("commands:run", {"row": "Shardline", "flags": []})])
+
+
+def _backbone(bench: Bench) -> Benchmark:
+    return Benchmark(
+        "DINOv2-small at 224 pixels, beside one large matrix product", [Trial("backbone:rates", {"seconds": 3})]
+    )
+
+
+def _prediction(bench: Bench) -> Benchmark:
+    root = bench.served("photos", source := bench.folder_of("flowers"))
+    files = sorted(Path(source).rglob("*.jpg"))
+    trials = [
+        Trial("commands:predict", {"row": "Shardline", "root": root, "source": source, "count": len(files)}),
+        Trial("commands:predict", {"row": "Shardline, one file", "root": root, "source": str(files[0]), "count": 1}),
+    ]
+    for size in (8, 32):
+        arguments = {"row": f"the bare model, a batch of {size}", "root": root, "batch_size": size, "seconds": 8}
+        trials.append(Trial("commands:bare_model", arguments))
+    return Benchmark("Predicting the flowers with photos", trials, "the bare model")
+
+
+def _prediction_scale(bench: Bench) -> Benchmark:
+    """With a small model, so that all else shows."""
+    root = bench.served("images", bench.drawn_photos(500), "data.size=32", "schedule.total_steps=20")
+    trials = [
+        Trial("commands:predict", {"row": f"{n:,} files", "root": root, "source": bench.drawn_photos(n), "count": n})
+        for n in (10_000, 100_000)
+    ]
+    return Benchmark("Predicting many small files", trials)
+
+
 BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     **{preset: functools.partial(_steps, preset) for preset in STEPS},
+    "photos": _photos,
+    "demo": _demo,
+    "backbone": _backbone,
     "augmentation": _augmentation,
     "input_overhead": _input_overhead,
     "input_rates": _input_rates,
@@ -201,4 +281,6 @@ BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     "frameworks": _frameworks,
     "prepare_mnist": _prepare_mnist,
     "prepare_scale": _prepare_scale,
+    "prediction": _prediction,
+    "prediction_scale": _prediction_scale,
 }

@@ -2,7 +2,7 @@
 
 import statistics
 
-from trainer import charts
+from trainer.reporting import charts
 
 # Every round's value, by row and then by column.
 Samples = dict[str, dict[str, list[float]]]

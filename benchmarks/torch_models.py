@@ -8,12 +8,20 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.torch_masks import Masks
+from benchmarks.torch_sharp import Sharp
 from configs.schema import Config
 
 Batch = dict[str, Any]  # Images are [batch, channel, row, column], in 0-1.
 
+DINOV2_WIDTH, DINOV2_PATCH, CAMVID_CLASSES = 384, 14, 11
+
 
 def build(config: Config) -> Any:
+    if config.model.name == "sharp":
+        return Sharp(config.model)
+    if config.model.name == "masks":
+        return Masks(config.model, DINOV2_WIDTH, CAMVID_CLASSES)
     classes = {"times_table": TimesTable, "autoencoder": Autoencoder, "convnet": ConvNet, "pix2pix": Pix2Pix}
     return classes[config.model.name](config.model, config)
 
@@ -122,3 +130,38 @@ def jitter(pair: Any, enlarge: float) -> Any:
     top, left = torch.randint(0, larger.shape[-1] - side + 1, (2,)).tolist()
     cropped = larger[..., top : top + side, left : left + side]
     return cropped.flip(-1) if torch.rand(()) < 0.5 else cropped
+
+
+def mask_windows(config: Config, count: int) -> Batch:
+    """Random numbers in the shapes that the masks decoder learns from, already cut, which PyTorch is not timed for."""
+    cells = [round(config.model.window * side / DINOV2_PATCH) for side in config.data.height_width]  # type: ignore[attr-defined]
+    pixels = [DINOV2_PATCH * side for side in cells]
+    return {
+        "features": torch.randn(count, DINOV2_WIDTH, *cells),
+        "image": torch.randn(count, 3, *pixels),
+        "mask": torch.randint(0, CAMVID_CLASSES + 1, (count, *pixels)),
+    }
+
+
+class Muon(torch.optim.Optimizer):
+    """Shardline's rule. PyTorch's own takes only matrices, and works in bfloat16, which most CPUs are slow at."""
+
+    def __init__(self, weights: list[Any], rate: float, momentum: float) -> None:
+        super().__init__(weights, {"lr": rate, "momentum": momentum})
+        self._velocities = list(map(torch.zeros_like, weights))
+
+    @torch.no_grad()
+    def step(self) -> None:
+        (group,) = self.param_groups
+        for weight, velocity in zip(group["params"], self._velocities, strict=True):
+            velocity.mul_(group["momentum"]).add_(weight.grad)
+            matrix = weight.grad.add(velocity, alpha=group["momentum"]).flatten(1)
+            is_tall = matrix.shape[0] > matrix.shape[1]
+            matrix = (matrix.T if is_tall else matrix) / (matrix.norm() + 1e-12)
+            for _ in range(3):
+                gram = matrix @ matrix.T
+                matrix = torch.addmm(
+                    matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445
+                )
+            weight.mul_(len(weight) ** 0.5 / (weight.norm() + 1e-7))
+            weight.sub_((matrix.T if is_tall else matrix).reshape(weight.shape), alpha=group["lr"])

@@ -23,6 +23,7 @@ from benchmarks.trial import (
     seconds_since_start,
 )
 from configs.loader import load_config
+from configs.schema import Config
 
 FORMATS = {"channels_last": torch.channels_last, "contiguous": torch.contiguous_format}
 
@@ -36,7 +37,7 @@ def steps(row: str, preset: str, data_dir: str, warm_up: int, count: int, use_tp
     began = time.perf_counter()
     run(count)
     each = (time.perf_counter() - began) / count
-    rate = load_config(preset).train.batch_per_replica / each
+    rate = _batch_size(load_config(preset)) / each
     return {row: {STEP: 1000 * each, RATE: rate, START_UP: start_up, FIRST_STEP: first_step, MEMORY: peak_megabytes()}}
 
 
@@ -62,6 +63,19 @@ def augmentation(data_dir: str, seconds: float) -> Rows:
     return rows | {"PyTorch eager, a batch a core": {RATE: len(batches) * len(images) / each}}
 
 
+def _batch_size(config: Config) -> int:
+    return config.train.batch_size or config.train.batch_per_replica
+
+
+def _group(model: Any, optimizer: str) -> tuple[str, list[Any]]:
+    """The loss that an optimizer lowers, and the weights that it moves."""
+    if hasattr(model, "groups"):
+        return model.groups()[optimizer]  # type: ignore[no-any-return]
+    if optimizer == "main":
+        return "loss", list(model.parameters())
+    return f"{optimizer}_loss", list(getattr(model, optimizer).parameters())
+
+
 def _trainer(
     preset: str,
     data_dir: str,
@@ -76,18 +90,26 @@ def _trainer(
     device = xla.device() if xla else torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.benchmark = True
     model = torch_models.build(config).to(device, memory_format=layout)
-    pool = {name: torch.from_numpy(array).to(device) for name, array in read_split(data_dir).items()}
-    total, size = len(next(iter(pool.values()))), config.train.batch_per_replica
+    size, is_masks = _batch_size(config), config.model.name == "masks"
+    pool = (
+        {} if is_masks else {name: torch.from_numpy(array).to(device) for name, array in read_split(data_dir).items()}
+    )
+    total = len(next(iter(pool.values()), ()))
     updates = []
     for name, settings in config.optimizers.items():
-        weights = list((model if name == "main" else getattr(model, name)).parameters())
-        if settings.name == "adam":
+        loss, weights = _group(model, name)
+        if settings.name == "muon":
+            optimizer: Any = torch_models.Muon(weights, settings.learning_rate, settings.momentum)
+        elif settings.name == "adam":
             optimizer = torch.optim.Adam(
                 weights, settings.learning_rate, (settings.beta_1, settings.beta_2), fused=not xla
             )
         else:
             optimizer = torch.optim.RMSprop(weights, settings.learning_rate, settings.rho, foreach=True)
-        updates.append(("loss" if name == "main" else f"{name}_loss", weights, optimizer))
+        updates.append((loss, weights, optimizer))
+    by_loss = {loss: [w for own, weights, _ in updates if own == loss for w in weights] for loss, _, _ in updates}
+    trained = [weight for weights in by_loss.values() for weight in weights]
+    averages = [weight.detach().clone() for weight in trained if config.train.average_decay]
     if compiled:
         torch._functorch.config.donated_buffer = False  # A GAN goes back through its graph twice.
         model = torch.compile(model)
@@ -102,6 +124,9 @@ def _trainer(
         )
 
     whole = {name: floats(name, values) for name, values in pool.items()} if size == total else None
+    if is_masks:
+        windows = torch_models.mask_windows(config, size).items()
+        whole = {name: x.to(device, memory_format=layout) if x.ndim == 4 else x.to(device) for name, x in windows}
 
     def next_batch() -> dict[str, Any]:
         if whole:
@@ -118,11 +143,13 @@ def _trainer(
     def run(count: int) -> None:
         for step in range(1, count + 1):
             losses = model(next_batch())
-            for index, (loss, weights, optimizer) in enumerate(updates):  # Every gradient first, as in Shardline.
-                optimizer.zero_grad()
-                losses[loss].backward(inputs=weights, retain_graph=index < len(updates) - 1)
+            for index, (loss, weights) in enumerate(by_loss.items()):  # Every gradient first, as in Shardline.
+                losses[loss].backward(inputs=weights, retain_graph=index < len(by_loss) - 1)
             for _, _, optimizer in updates:
                 optimizer.step()
+                optimizer.zero_grad()
+            if averages:
+                torch._foreach_lerp_(averages, [weight.detach() for weight in trained], 1 - config.train.average_decay)
             if xla:
                 xla.sync()
             if step % config.train.log_every == 0 or step == count:

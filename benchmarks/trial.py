@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 Rows = dict[str, dict[str, float]]
 
 STEP, RATE, START_UP, FIRST_STEP, MEMORY = "ms a step", "examples/s", "start-up (s)", "first step (s)", "peak MB"
+SECONDS, CPU_SECONDS = "seconds", "CPU seconds"
 BEGAN_VARIABLE = "SHARDLINE_TRIAL_BEGAN"
 
 

@@ -9,7 +9,9 @@ from benchmarks import suite, tables
 from configs.loader import load_config
 from pipeline.dataset import Schema
 from tests.support.commands import call
-from trainer.built_model import BuiltModel
+from tests.support.presets import shrunk
+from trainer.learning.built_model import BuiltModel
+from trainer.models import sharp
 
 SMALL = {
     "times_table": [],
@@ -43,6 +45,77 @@ def test_pytorch_computes_the_same_loss_from_the_same_weights(preset):
     expected = ours.losses({**tf.nest.map_structure(tf.constant, batch), "key": tf.range(4)})
     found = theirs({name: torch.from_numpy(x.transpose(0, 3, 1, 2) if x.ndim == 4 else x) for name, x in batch.items()})
     for name, loss in found.items():
+        assert loss.item() == pytest.approx(float(expected[name]), rel=1e-4)
+
+
+def made_in_order(built, *networks):
+    """Random weights for those that train, in PyTorch's layout."""
+    random, found = np.random.default_rng(0), []
+    weights = [v for key, v in built.variables.items() if key.split("/")[1] in networks and v.trainable]
+    for weight in sorted(weights, key=lambda weight: int(weight._unique_id.rpartition("_")[2])):
+        value = random.normal(0, np.prod(weight.shape[:-1]) ** -0.5 / 2, weight.shape).astype("f")
+        weight.assign(value * ("strength" not in weight.name))  # The two draw other noise.
+        found.append(weight.numpy().transpose(3, 2, 0, 1) if value.ndim == 4 else weight.numpy().T)
+    return found
+
+
+def by_channel(value, side, axis=0, first=0):
+    """PyTorch folds a block of pixels into channels one channel at a time, and TensorFlow one pixel at a time."""
+    order = np.arange(value.shape[axis] - first).reshape(side**2, -1).T.ravel()
+    return value.take(np.concatenate([np.arange(first), first + order]), axis)
+
+
+def hand_over(torch, parameters, values):
+    for parameter, value in zip(parameters, values, strict=True):
+        assert parameter.shape == value.shape
+        parameter.data = torch.from_numpy(value.astype("f"))
+
+
+def test_pytorchs_masks_decoder_computes_the_same_loss():
+    torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
+    from benchmarks.torch_masks import Masks
+
+    config, random = shrunk("masks", "model.dropout=0"), np.random.default_rng(0)
+    shapes = {"image": (48, 64, 3), "mask": (48, 64, 1)}
+    ours = BuiltModel(config, Schema("masks", shapes, classes=("a", "b", "c")))
+    features, image = (random.normal(size=(2, *shape)).astype("f") for shape in (ours.model._grid_shape, (48, 64, 3)))
+    mask, theirs = random.integers(0, 4, (2, 48, 64)), Masks(config.model, features.shape[3], 3)
+    values = made_in_order(ours, *ours.model._decoder.networks)
+    values = values[-2:] + values[:-2]
+    for place in (0, 1, 8, 9, 10):  # The head's and the corners'.
+        values[place] = by_channel(values[place], 2)
+    hand_over(torch, theirs.parameters(), values)
+    expected = ours.model.pixel_losses(ours.model._decoder.scores(features, tf.constant(image), training=True), mask)
+    batch = {"features": features.transpose(0, 3, 1, 2), "image": image.transpose(0, 3, 1, 2), "mask": mask}
+    found = theirs({name: torch.from_numpy(value) for name, value in batch.items()})
+    assert found["loss"].item() == pytest.approx(float(expected["loss"]), rel=1e-4)
+
+
+def test_pytorchs_sharp_model_computes_the_same_losses(monkeypatch):
+    torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
+    from benchmarks.torch_sharp import Sharp
+
+    config, random = shrunk("facades_sharp", "model.window=null"), np.random.default_rng(0)
+    ours, theirs = BuiltModel(config, Schema.from_config(config.data)), Sharp(config.model, (8, 8, 16), 1)
+    monkeypatch.setattr(sharp, "_random_windows", lambda pictures, size: [x[:, : size[0], : size[1]] for x in pictures])
+    ours.model.palette.mean.assign(theirs.usual.numpy())
+    values = made_in_order(ours, "generator")
+    hand_over(torch, theirs.generator.parameters(), values[:-3] + [by_channel(value, 2) for value in values[-3:]])
+    values = made_in_order(ours, "discriminator")
+    for place, depth in ((0, 8), (6, 8), (12, 16)):
+        values[place] = by_channel(values[place], 4, 1, depth)
+    hand_over(torch, theirs.discriminator.parameters(), values)
+    backbone = ours.model.networks["features"]
+    monkeypatch.setattr(  # The frozen part is ResNet's on both sides, which tests/trainer/backbones compares.
+        theirs,
+        "_features",
+        lambda x: [
+            torch.from_numpy(m.numpy()).permute(0, 3, 1, 2) for m in backbone(x.detach().permute(0, 2, 3, 1).numpy())
+        ],
+    )
+    batch = {name: random.random((2, 48, 48, 3), np.float32) for name in ("input", "target")}
+    expected = ours.losses({**tf.nest.map_structure(tf.constant, batch), "key": tf.range(2)})
+    for name, loss in theirs({name: torch.from_numpy(x).permute(0, 3, 1, 2) for name, x in batch.items()}).items():
         assert loss.item() == pytest.approx(float(expected[name]), rel=1e-4)
 
 
