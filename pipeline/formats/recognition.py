@@ -45,7 +45,7 @@ class TooLargeError(InputError):
 
 def looks_like_image(head: bytes) -> bool:
     """Judges by the first 16 bytes, for files whose extension says nothing."""
-    signatures = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+    signatures = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *TIFF_SIGNATURES)
     is_bitmap = head[:2] == b"BM" and head[6:10] == bytes(4)
     return head.startswith(signatures) or is_bitmap or head[8:12] in (b"WEBP", b"avif", *HEIF_BRANDS)
 

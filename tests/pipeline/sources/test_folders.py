@@ -10,6 +10,7 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 
 from tests.support.commands import snapshot
 from tests.support.pictures import CLASSES, encoded, examples, manifest, pair, picture, prepare, shard_hashes, write
@@ -64,6 +65,17 @@ def test_every_layout_gives_the_same_examples(layout):
 def test_every_archive_gives_the_same_examples(archive_format, wrapped):
     write("source", LAYOUTS["clutter"])
     prepare(shutil.make_archive("packed", archive_format, *((".", "source") if wrapped else ("source",)))).succeeded()
+    assert_the_usual_examples()
+
+
+@pytest.mark.parametrize("byte_order", "<>")
+@pytest.mark.parametrize("big", [False, True])
+def test_every_kind_of_tiff_is_known_without_an_extension(big, byte_order):
+    files = {}
+    for name, pixels in side_by_side("{split}/{n}").items():
+        tifffile.imwrite(file := io.BytesIO(), pixels, bigtiff=big, byteorder=byte_order)
+        files[name] = file.getvalue()
+    prepare(write("source", files)).succeeded()
     assert_the_usual_examples()
 
 
