@@ -8,13 +8,13 @@ import fcntl
 import math
 import os
 import socket
-import threading
 import time
 import uuid
 from collections.abc import Iterator
 
 from configs.errors import InputError
 from pipeline.artifacts import places
+from pipeline.console.background import repeating
 from pipeline.files import locks, storage
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ STALE_SECONDS = 1800  # Far longer, since clocks differ and a bucket's request m
 @contextlib.contextmanager
 def held(root: str, *folders: str) -> Iterator[None]:
     """Claims folders of this root, which need not exist yet."""
-    path, is_over = storage.join(root, FOLDER, f"{uuid.uuid4().hex}.json"), threading.Event()
+    path = storage.join(root, FOLDER, f"{uuid.uuid4().hex}.json")
     names = [folder.removeprefix(f"{root}/") for folder in folders]
     claim = {"format_version": FORMAT_VERSION, "folders": names, "machine": _machine(), "pid": os.getpid()}
 
@@ -34,18 +34,11 @@ def held(root: str, *folders: str) -> Iterator[None]:
         with contextlib.suppress(InputError, OSError):  # A job may read a root that it cannot write.
             storage.write_json(path, {**claim, "renewed": time.time()})
 
-    def keep_renewing() -> None:
-        while not is_over.wait(RENEW_SECONDS):
-            renew()
-
     renew()
-    thread = threading.Thread(target=keep_renewing, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(renew, RENEW_SECONDS):
+            yield
     finally:
-        is_over.set()
-        thread.join()
         with contextlib.suppress(InputError, OSError):
             storage.remove(path)
 

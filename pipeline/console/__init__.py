@@ -1,1 +1,1 @@
-"""Flags, messages, exit codes and child processes."""
+"""Flags, messages, exit codes, child processes and background threads."""

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from configs.errors import StoppedError
+from pipeline.console.background import repeating
 
 TICK_SECONDS = 1
 
@@ -19,18 +20,15 @@ class Watchdog(contextlib.AbstractContextManager["Watchdog"]):
         """0 seconds turns it off."""
         self._seconds, self._what_is_kept = seconds or math.inf, what_is_kept
         self._left = self._seconds
-        self._lock, self._is_over = threading.Lock(), threading.Event()
+        self._lock, self._ticking = threading.Lock(), contextlib.ExitStack()
 
     def __enter__(self) -> "Watchdog":
         self.restart()
-        self._is_over.clear()
-        self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
-        self._thread.start()
+        self._ticking.enter_context(repeating(self._tick, TICK_SECONDS))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._is_over.set()
-        self._thread.join()
+        self._ticking.close()
 
     def restart(self, expected_seconds: float = 0) -> None:
         with self._lock:
@@ -44,12 +42,11 @@ class Watchdog(contextlib.AbstractContextManager["Watchdog"]):
         finally:
             self.restart()
 
-    def _watch(self) -> None:
-        while not self._is_over.wait(TICK_SECONDS):
-            with self._lock:
-                self._left -= TICK_SECONDS
-                if self._left < 0:
-                    self._end_process()
+    def _tick(self) -> None:
+        with self._lock:
+            self._left -= TICK_SECONDS
+            if self._left < 0:
+                self._end_process()
 
     def _end_process(self) -> None:
         """The main thread waits in native code, where no exception reaches it, and a clean exit would wait too."""

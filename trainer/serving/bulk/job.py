@@ -8,7 +8,6 @@ import os
 import pickle
 import posixpath
 import tempfile
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 from configs.errors import InputError
 from configs.schema import Config
 from pipeline.artifacts import exports, profiles
+from pipeline.console.background import repeating
 from pipeline.console.command import log
 from pipeline.dataset import Schema
 from pipeline.files import locks, storage
@@ -155,7 +155,7 @@ def _scratch_folder(output_dir: str) -> Iterator[str]:
 @contextlib.contextmanager
 def _shown_progress(output_dir: str, pending: dict[str, int], total: int) -> Iterator[None]:
     """From the finished chunks' files, since not every runner has metrics."""
-    waiting, is_over = dict(pending), threading.Event()
+    waiting = dict(pending)
     with counting("predicted", "files", total - sum(pending.values()), total) as advance:
 
         def look() -> None:
@@ -163,17 +163,8 @@ def _shown_progress(output_dir: str, pending: dict[str, int], total: int) -> Ite
                 if count := sum(waiting.pop(key, 0) for key in progress.finished_keys(output_dir)):
                     advance(count)
 
-        def watch() -> None:
-            while not is_over.wait(BUCKET_POLL_SECONDS if storage.is_remote(output_dir) else POLL_SECONDS):
-                look()
-
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
+        with repeating(look, BUCKET_POLL_SECONDS if storage.is_remote(output_dir) else POLL_SECONDS):
             yield
-        finally:
-            is_over.set()
-            watcher.join()
         look()
 
 
