@@ -5,7 +5,7 @@ CURRENT_STACK = "python_version >= '3.12'"
 
 setup(
     name="shardline",
-    version="0.1.0",
+    version="0.2.0",
     description="From a folder of images to an exported model: Beam, TFRecords and TensorFlow, on a CPU, GPU or TPU.",
     python_requires=">=3.10",
     packages=find_packages(include=["configs*", "pipeline*", "shardline*", "trainer*"]),

@@ -30,7 +30,7 @@ from configs.loader import load_config
 from pipeline.console import command
 from pipeline.dataset import MANIFEST
 from pipeline.machines.allocator import keep_freed_memory
-from pipeline.preparation import beam_job, build
+from pipeline.preparation import beam_runners, build
 from pipeline.sources import archives
 from pipeline.sources.source import locate
 
@@ -58,7 +58,7 @@ def usual(row: str, source: str) -> Rows:
         ).SerializeToString()
 
     def run(folder: str) -> None:
-        with beam.Pipeline(options=beam_job.parse_options([])) as pipeline:
+        with beam.Pipeline(options=beam_runners.parse_options([])) as pipeline:
             for stem in ("train", "t10k"):
                 encoded = (
                     pipeline
@@ -101,7 +101,7 @@ def copies(preset: str, source: str | None, folder: str, times: int) -> str:
     located = locate(load_config(preset, [f"data.source={source}"] if source else []))
     with tempfile.TemporaryDirectory(dir=os.path.dirname(folder)) as scratch:
         files = (
-            archives.unpack(located.files[0].path, f"{scratch}/packed", np.inf)
+            archives.unpack(located.files[0].path, f"{scratch}/packed", np.inf, None, print)
             if located.is_single_file
             else located.files
         )
@@ -133,7 +133,7 @@ def _copy(file: Path, name: Path, folder: Path, copy: int) -> None:
 
 
 def _timed(row: str, job: Callable[[str], object]) -> Rows:
-    with beam.Pipeline(options=beam_job.parse_options([])) as pipeline:  # Beam imports its runner on first use.
+    with beam.Pipeline(options=beam_runners.parse_options([])) as pipeline:  # Beam imports its runner on first use.
         pipeline | beam.Impulse()
     gc.collect()  # Of what the imports left.
     with tempfile.TemporaryDirectory() as folder:

@@ -32,19 +32,16 @@ def effects(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Effect]
             raise TypeError(f"The type of {key} must be wrapped in Fixed, Adjustable, Selecting or Free.")
 
 
-def settings(config: Config, effect: Effect, *, changed_only: bool = False) -> dict[str, Any]:
-    """The values of the keys with one effect.
-
-    `changed_only` leaves out keys at their defaults, so that a key added in a later release changes no fingerprint.
-    """
+def settings(config: Config, effect: Effect) -> dict[str, Any]:
+    """The values of the keys with one effect."""
     keys = tuple(f"{key}." for key, declared in effects(config) if declared is effect)
-    values = flatten(config.model_dump(mode="json", exclude_defaults=changed_only))
+    values = flatten(config.model_dump(mode="json"))
     return {key: value for key, value in values.items() if f"{key}.".startswith(keys) and value != {}}
 
 
-def identity(config: Config, *, changed_only: bool = False) -> dict[str, Any]:
+def identity(config: Config) -> dict[str, Any]:
     """The keys that a run keeps for life. The data is known by its content, so where it lies is not one of them."""
-    values = settings(config, Effect.FIXED, changed_only=changed_only)
+    values = settings(config, Effect.FIXED)
     values["data.size"] = list(config.data.height_width)
     values["model.name"] = config.model.name.rpartition("/")[2]  # A model's file may move between machines.
     values.pop(BACKBONE_KEY, None)

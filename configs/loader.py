@@ -14,11 +14,10 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from configs import schema
+from configs import migrations, schema
 from configs.errors import InputError, suggest
 from configs.schema import Config
 from configs.text_keys import text_keys
-from configs.yaml_reader import MAX_CONFIG_VALUES as MAX_CONFIG_VALUES
 from configs.yaml_reader import check_depth, parse_yaml
 
 PRESETS = Path(__file__).parent / "presets"
@@ -34,12 +33,13 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def load_config(name: str = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
+def load_config(name: str, overrides: Iterable[str] = ()) -> Config:
     """Loads a preset or a YAML file, then applies `dotted.key=value` overrides in order."""
     return build_config(read_tree(name), overrides)
 
 
 def build_config(tree: Tree, overrides: Iterable[str] = ()) -> Config:
+    tree = migrations.config(tree)
     for override in overrides:
         tree = merge(tree, _anchor_paths(parse_override(override), Path.cwd()))
     _check_names(tree)
@@ -61,7 +61,7 @@ def read_tree(name: str, folder: Path = Path(), children: tuple[Path, ...] = ())
     path = path.resolve()
     if path in children:
         raise InputError(f"{path} is its own base. Point `base` at a preset or at another file.")
-    tree = _anchor_paths(_read_yaml(path), path.parent)
+    tree = migrations.config(_anchor_paths(_read_yaml(path), path.parent))
     base = tree.pop("base", None)
     inherited = read_tree(str(base), path.parent, (*children, path)) if base else {}
     return merge(inherited, {"name": path.stem, **tree})
@@ -93,9 +93,9 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Tree:
     return leaves
 
 
-def as_yaml(config: Config) -> str:
-    """A file that needs no base, and loads as this very config."""
-    tree = {"format_version": config.format_version, **config.model_dump(mode="json", exclude_defaults=True)}
+def as_yaml(config: Config, *, brief: bool = False) -> str:
+    """A file that needs no base, and loads as this very config. `brief` omits today's defaults."""
+    tree = {"format_version": config.format_version, **config.model_dump(mode="json", exclude_defaults=brief)}
     tree["model"] = {"name": config.model.name, **tree["model"]}
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.width = sys.maxsize  # A path stays on its line.

@@ -16,11 +16,11 @@ from configs.sections.models import BUILT_IN_MODELS, ModelSettings, NoModel, Pho
 from configs.sections.runtime import Runtime
 from configs.sections.training import Optimizer, Schedule, Train
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Config(Section):
-    format_version: Free[Literal[1]] = 1
+    format_version: Free[Literal[2]] = 2
     name: Free[Annotated[str, Field(pattern=r"^[^/\\]*[^/\\.][^/\\]*$")]]
     seed: Fixed[Seed] = 0
     data: Data = Data()

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from configs import migrations
 from configs.errors import InputError
 from configs.schema import Data
 from pipeline.files import storage
@@ -37,12 +38,12 @@ class Schema:
     ignore_label: int | None = None  # The value in a mask that counts for nothing.
     colours: tuple[tuple[int, ...], ...] = ()  # Of each class, where the source's masks were in colours.
     fit: str = "stretch"
-    # Not compared: a model suits a dataset however it is stored, and released runs recorded no interpolation.
+    # Not compared: a model suits a dataset however it is stored.
     interpolation: str = dataclasses.field(default="bilinear", compare=False)
     storage: str = dataclasses.field(default="raw", compare=False)
 
     def __post_init__(self) -> None:
-        if not self.kinds:  # The one default, for what was stored before fields had kinds.
+        if not self.kinds:
             kinds = dict.fromkeys(self.shapes, "numbers" if self.kind == "table" else "picture")
             added = {"classes": {"label": "label"}, "masks": {"mask": "mask"}}.get(self.kind, {})
             object.__setattr__(self, "kinds", kinds | added)
@@ -71,13 +72,14 @@ class Schema:
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Schema":
+        document = migrations.schema(document)
         return cls(
             document["kind"],
             {name: tuple(shape) for name, shape in document["shapes"].items()},
             document["dtype"],
             tuple(document["classes"]),
-            colours=tuple(map(tuple, document.get("colours", ()))),
-            **{k: document[k] for k in ("kinds", "ignore_label", "fit", "interpolation", "storage") if k in document},
+            colours=tuple(map(tuple, document["colours"])),
+            **{k: document[k] for k in ("kinds", "ignore_label", "fit", "interpolation", "storage")},
         )
 
     def like(self, data: Data) -> "Schema":
@@ -111,12 +113,6 @@ class Schema:
     def example_bytes(self) -> int:
         arrays = (spec for name, spec in self.specs.items() if self.kinds[name] != "label")
         return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in arrays)
-
-    @property
-    def format_version(self) -> int:
-        """The oldest that can hold it, so that earlier releases go on opening what they can read rightly."""
-        is_plain = self.storage == "raw" and self.fit == "stretch" and not {"mask", "labels"} & {*self.kinds.values()}
-        return 1 if is_plain else FORMAT_VERSION
 
     def fields_of(self, kind: FieldKind) -> list[str]:
         return [name for name, own_kind in self.kinds.items() if own_kind == kind]
@@ -161,8 +157,7 @@ class Dataset:
         self.folder = folder
         self.manifest = manifest
         try:
-            interpolation = manifest.get("settings", {}).get("interpolation", "bilinear")
-            self.schema = Schema.from_json({"interpolation": interpolation} | manifest["schema"])
+            self.schema = Schema.from_json(migrations.manifest_schema(manifest))
             self.splits = {
                 split: [
                     Shard(storage.join(folder, s["path"]), s["examples"], s["bytes"], s["sha256"], s["md5"])
@@ -191,11 +186,15 @@ class Dataset:
 
     @property
     def content_digest(self) -> str:
-        """Equal for equal examples, wherever they are stored and whatever archive they came from."""
+        """Equal for equal examples, wherever they are stored and whatever archive they came from.
+
+        Runs resume by it, so it must give a stored dataset the same digest in every release.
+        """
+        schema = self.schema
         hashes = {split: [shard.sha256 for shard in shards] for split, shards in self.splits.items()}
-        parts: list[Any] = [hashes, self.schema.classes]
-        if self.schema.format_version > 1:  # The same records give other examples at another size.
-            parts.append(dataclasses.asdict(self.schema))
+        parts: list[Any] = [hashes, schema.classes]
+        if schema.storage != "raw" or schema.fit != "stretch" or {"mask", "labels"} & {*schema.kinds.values()}:
+            parts.append(dataclasses.asdict(schema))  # The same records give other examples at another size.
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     @property

@@ -31,9 +31,9 @@ def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
     gc.set_threshold(50_000)  # Python's 700 spends a fifth of a repeated run looking through the list of files.
     options = None
     if beam_flags:
-        from pipeline.preparation import beam_job
+        from pipeline.preparation import beam_runners
 
-        options = beam_job.parse_options(beam_flags, [f"--{name}" for name in values])
+        options = beam_runners.parse_options(beam_flags, [f"--{name}" for name in values])
 
     from pipeline.preparation.build import prepare
 

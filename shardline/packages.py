@@ -50,8 +50,6 @@ def _swap_in() -> None:
 
 def _swap_out() -> None:
     sys.meta_path.remove(_Finder)
-    if _contested:  # The aliases of released paths would answer for the program's modules too.
-        sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__module__ != "configs.aliases"]
     ours = _take_contested()
     sys.modules.update(_set_aside)
     _set_aside.clear()

@@ -30,7 +30,10 @@ Interpolation = Literal["bilinear", "nearest"]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    # Defaults are validated too, so that 32 and 32.0 give one fingerprint.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, validate_default=True
+    )
 
 
 class ModelSettings(Section):

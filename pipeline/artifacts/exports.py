@@ -58,6 +58,12 @@ def latest(parent: str) -> str | None:
     return storage.join(parent, str(finished[-1])) if finished else None
 
 
+def of_run(model_dir: str) -> list[dict[str, Any]]:
+    """The descriptions of a run's exports, oldest first."""
+    parent = storage.join(model_dir, "export")
+    return [describe(storage.join(parent, str(number))) for number in numbers(parent)]
+
+
 def describe(folder: str) -> dict[str, Any]:
     return storage.read_json(storage.join(folder, DESCRIPTION), newest_version=FORMAT_VERSION, cure=CURE) or {}
 

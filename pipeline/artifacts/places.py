@@ -1,9 +1,8 @@
 """Where things go when no flag says, and what a path stands for: a root will do wherever a run is wanted."""
 
-import datetime
 import os
-import re
 
+from configs import migrations
 from configs.errors import InputError
 from pipeline.artifacts import exports, saved_run, searches, trials
 from pipeline.files import storage
@@ -11,7 +10,6 @@ from pipeline.files import storage
 FORMAT_VERSION = 1
 DATA, MODEL, SERVING = "data", "model", "serving"
 LATEST, REPORT = "latest.json", "report.html"
-_EVENTS_TIME = re.compile(r"tfevents\.(\d{10})\.")
 
 
 def default_data_dir(config_name: str) -> str:
@@ -91,11 +89,7 @@ def note_latest(root: str, data_dir: str, model_dir: str) -> None:
 def run_date(model_dir: str) -> str:
     """When the run last began to train, in ISO 8601; empty if nothing says."""
     saved = saved_run.SavedRun.find(model_dir)
-    if saved and saved.trained_at:
-        return saved.trained_at
-    # The first release recorded none. Unlike a file's time, the one in TensorBoard's names survives a copy.
-    times = [int(found[1]) for entry in storage.list_files(model_dir) if (found := _EVENTS_TIME.search(entry.name))]
-    return datetime.datetime.fromtimestamp(max(times), datetime.timezone.utc).isoformat() if times else ""
+    return (saved and saved.trained_at) or migrations.training_date(file.name for file in storage.list_files(model_dir))
 
 
 def _best(root: str) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from configs import identity
 from configs.errors import InputError
+from configs.migrations import UNKNOWN
 from configs.schema import Config
 from pipeline.artifacts import pretrained, stopping
 from pipeline.artifacts.saved_run import Origins, SavedRun, chosen_step
@@ -50,11 +51,12 @@ def other_origins(
     found: list[str] = []
     if not trains and _backbone_name(config) == _backbone_name(saved.config):
         return found  # The run has its own copy of the backbone.
+    first_weights = saved.origins.warm_start
     if warm_start and not saved.warm_start:
         found.append("it had no warm start")
-    elif warm_start and saved.origins and weights_digest(warm_start) not in (None, saved.origins.warm_start):
+    elif warm_start and first_weights != UNKNOWN and weights_digest(warm_start) not in (None, first_weights):
         found.append(f"it started from other weights than {warm_start} holds now")
-    if _pretrained(config, {model_dir: saved}) != (saved.origins and saved.origins.pretrained):
+    if _pretrained(config, {model_dir: saved}) != saved.origins.pretrained:
         found.append(f"it started from other pretrained weights than {identity.BACKBONE_KEY} names here")
     return found
 
@@ -66,10 +68,10 @@ def changes_for(saved: SavedRun, config: Config, dataset: Dataset) -> dict[str, 
 
 
 def file_edit(saved: SavedRun, config: Config) -> dict[str, tuple[Any, Any]]:
-    before, after = saved.origins and saved.origins.model_file, identity.model_file_digest(config)
-    return (
-        {MODEL_FILE_KEY: (before[:SHOWN_DIGITS], after[:SHOWN_DIGITS])} if before and after and before != after else {}
-    )
+    before, after = saved.origins.model_file, identity.model_file_digest(config)
+    if not before or not after or before in (after, UNKNOWN):
+        return {}
+    return {MODEL_FILE_KEY: (before[:SHOWN_DIGITS], after[:SHOWN_DIGITS])}
 
 
 def describe(changes: Mapping[str, tuple[Any, Any]]) -> str:
@@ -101,7 +103,7 @@ def _remembered_weights(warm_start: str, known: Mapping[str, SavedRun]) -> str:
     if not runs:
         raise no_warm_start(warm_start)
     latest = max(runs, key=lambda saved: saved.trained_at or "")
-    return (latest.origins and latest.origins.warm_start) or "unknown"
+    return latest.origins.warm_start or UNKNOWN
 
 
 def _pretrained(config: Config, known: Mapping[str, SavedRun]) -> str | None:
@@ -109,7 +111,7 @@ def _pretrained(config: Config, known: Mapping[str, SavedRun]) -> str | None:
     name = _backbone_name(config)
     if name and not (os.path.isdir(name) or (storage.is_remote(name) and storage.list_files(name, recursive=False))):
         for saved in sorted(known.values(), key=lambda saved: saved.trained_at or "", reverse=True):
-            if saved.origins and _backbone_name(saved.config) == name:
+            if _backbone_name(saved.config) == name:
                 return saved.origins.pretrained
     return pretrained.digest_for(config)
 

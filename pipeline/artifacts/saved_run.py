@@ -5,6 +5,7 @@ import dataclasses
 import re
 from typing import Any
 
+from configs import migrations
 from configs.errors import InputError
 from configs.loader import build_config
 from configs.schema import Config
@@ -34,8 +35,7 @@ class SavedRun:
     data_digest: str
     batch_size: int  # Global, so that a run keeps its batch when it moves to more or fewer replicas.
     warm_start: str | None
-    # The first release recorded none of these.
-    origins: Origins | None = None
+    origins: Origins
     changes: tuple[dict[str, Any], ...] = ()  # What was adjusted on the way: step, key, before and after.
     trained_at: str | None = None
 
@@ -46,6 +46,7 @@ class SavedRun:
         if document is None:
             return None
         try:
+            document = migrations.run(document)
             return cls(
                 build_config(document["config"]),
                 Schema.from_json(document["schema"]),
@@ -53,9 +54,9 @@ class SavedRun:
                 document["data_digest"],
                 document["batch_size"],
                 document["warm_start"],
-                origins=Origins(**document["origins"]) if document.get("origins") else None,
-                changes=tuple(document.get("changes", ())),
-                trained_at=document.get("trained_at"),
+                Origins(**document["origins"]),
+                tuple(document["changes"]),
+                document["trained_at"],
             )
         except (KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is incomplete ({error}). {cure}") from None

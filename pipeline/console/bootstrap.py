@@ -42,7 +42,6 @@ def _start() -> None:
     users_folders = [os.getcwd(), *filter(None, os.environ.get(PATH_VARIABLE, "").split(os.pathsep))]
     sys.path[:] = dict.fromkeys([*(entry for entry in sys.path if entry != own_folder), *users_folders])
     sys.meta_path.insert(0, _OwnPackages)
-    __import__("configs")  # Its aliases keep released module paths runnable.
     runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
 
 

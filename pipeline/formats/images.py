@@ -14,17 +14,8 @@ from PIL import Image
 
 from configs.errors import InputError
 from pipeline.formats import color_profiles, decoding
-from pipeline.formats.recognition import (  # noqa: F401
-    FORMATS,
-    HEIF_BRANDS,
-    SUFFIXES,
-    UNREAD_SUFFIXES,
-    TooLargeError,
-    UnreadableImageError,
-    looks_like_image,
-)
-from pipeline.formats.samples import EXIF_ORIENTATION, Stored, by_rows, upright  # noqa: F401
-from pipeline.formats.tiffs import TIFF_BITS, TIFF_PHOTOMETRIC, TIFF_PLANAR  # noqa: F401
+from pipeline.formats.recognition import SUFFIXES, UnreadableImageError
+from pipeline.formats.samples import Stored, by_rows, upright
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -34,7 +25,6 @@ class Picture:
     pixels: np.ndarray  # Upright, with 1 or 3 channels, as uint8 or uint16, and any alpha laid over white.
     notes: tuple[str, ...] = ()  # What the file holds and the pixels don't, in phrases that can be counted.
     is_plain_jpeg: bool = False  # tf.io.decode_jpeg, with INTEGER_ACCURATE, gives these pixels from the same bytes.
-    was_misread: bool = False  # Version 0.1 gave other pixels or none, so its datasets of this file are stale.
 
 
 def read(
@@ -178,7 +168,7 @@ def _as_picture(stored: Stored, apply_color_profile: bool, is_common_jpeg: bool 
     if pixels.shape[2] in (2, 4):
         pixels = by_rows(functools.partial(_over_white, is_premultiplied=stored.is_premultiplied), pixels)
     is_as_stored = stored.orientation == 1 and stored.colour_space != "cmyk" and not is_converted
-    return Picture(upright(pixels, stored.orientation), notes, is_common_jpeg and is_as_stored, stored.was_misread)
+    return Picture(upright(pixels, stored.orientation), notes, is_common_jpeg and is_as_stored)
 
 
 def _refuse_floats(pixels: np.ndarray) -> None:

@@ -20,7 +20,6 @@ class Stored:
     palette: np.ndarray | None = None  # Indices x 3.
     is_premultiplied: bool = False
     is_lossy: bool = False
-    was_misread: bool = False
     notes: tuple[str, ...] = ()
 
 

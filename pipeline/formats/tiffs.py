@@ -9,7 +9,6 @@ from pipeline.formats import recognition
 from pipeline.formats.recognition import CAMERA_RAW, UnreadableImageError
 from pipeline.formats.samples import EXIF_ORIENTATION, Stored, pages_left_out
 
-TIFF_BITS, TIFF_PHOTOMETRIC, TIFF_PLANAR = 258, 262, 284
 ICC_PROFILE = 34675
 ZERO_IS_WHITE, ZERO_IS_BLACK, RGB, CMYK, SENSOR_MOSAIC = 0, 1, 2, 5, 32803
 PREMULTIPLIED_ALPHA, ALPHA = 1, 2
@@ -61,7 +60,6 @@ def decode(page: Any) -> Stored:
     if page.photometric == ZERO_IS_WHITE and samples.dtype.kind == "u":
         samples[..., :colours] ^= 2**bits - 1
     is_premultiplied = has_alpha and last_kind == PREMULTIPLIED_ALPHA
-    is_ordinary = bits == 16 and samples.shape[2] == count and not is_premultiplied
     return Stored(
         samples,
         "TIFF",
@@ -70,7 +68,6 @@ def decode(page: Any) -> Stored:
         orientation=int(page.tags.valueof(EXIF_ORIENTATION, 1)),
         profile=bytes(page.tags.valueof(ICC_PROFILE, b"")),
         is_premultiplied=is_premultiplied,
-        was_misread=not (is_ordinary and (page.photometric == RGB or count == 1)),
     )
 
 

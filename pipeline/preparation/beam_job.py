@@ -11,11 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from pipeline.files import storage
 from pipeline.machines import capacity
 from pipeline.preparation import beam_runners, stages
-from pipeline.preparation.beam_runners import DASK_RUNNER as DASK_RUNNER
-from pipeline.preparation.beam_runners import LOCAL_RUNNER as LOCAL_RUNNER
-from pipeline.preparation.beam_runners import RUNNER_ALIASES as RUNNER_ALIASES
-from pipeline.preparation.beam_runners import parse_options as parse_options
-from pipeline.preparation.beam_runners import runs_locally as runs_locally
+from pipeline.preparation.beam_runners import runs_locally
 from pipeline.preparation.plan import Chunk, Plan
 
 # Codecs, hashes and file I/O release the GIL, so threads fill the cores with no start-up cost.
@@ -23,10 +19,6 @@ from pipeline.preparation.plan import Chunk, Plan
 PROCESSES_FROM_FILES = 20_000
 # Arrays need no decoding. Below this, one worker is done before several have connected and shared out the work.
 WORKERS_FROM_BYTES = 64 * 2**20
-
-
-def check_paths(options: PipelineOptions, data_dir: str) -> None:
-    beam_runners.check_reachable(options, data_dir, "--data_dir")
 
 
 def build(chunks: list[Chunk], job: Plan, options: PipelineOptions, scratch: str) -> beam.Pipeline:

@@ -18,21 +18,19 @@ from configs.schema import Config
 from pipeline.console.command import log
 from pipeline.dataset import MANIFEST, Dataset
 from pipeline.files import locks, storage
-from pipeline.preparation import findings, misread, reuse, summary, survey
+from pipeline.preparation import findings, reuse, summary, survey
 from pipeline.preparation.plan import Chunk, Plan, plan_chunks
 from pipeline.sources import download
 from pipeline.sources.items import Contents, FileExample, SourceFile
-from pipeline.sources.revision import revision
 from pipeline.sources.source import Source, locate, read_contents
 
 # Raise this when the same source and settings should give other bytes.
-STAGE_VERSION = 1
+STAGE_VERSION = 2
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
 def fingerprint(source: Source, config: Config) -> str:
-    settings = config.data.model_dump(mode="json", exclude={"source"}, exclude_defaults=True)
-    parts = [STAGE_VERSION, source.digest, settings, *filter(None, [revision(source, config)])]
+    parts = [STAGE_VERSION, source.digest, config.data.model_dump(mode="json", exclude={"source"})]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -41,12 +39,12 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
     data_dir = storage.normalize(data_dir)
     source = source or locate(config, outputs=(data_dir,))
     wanted = fingerprint(source, config)
-    if dataset := _up_to_date(data_dir, wanted, source, config):
+    if dataset := _up_to_date(data_dir, wanted):
         log.info("The dataset in %s is up to date.", data_dir)
     else:
         storage.check_writable(data_dir)
         with _removed_if_left_empty(data_dir), locks.own_folder(data_dir, wait=True) as check_owner:
-            dataset = _up_to_date(data_dir, wanted, source, config)
+            dataset = _up_to_date(data_dir, wanted)
             if dataset is None:
                 log.info("Preparing %s in %s", source.name, data_dir)
                 try:
@@ -63,7 +61,7 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
     return dataset
 
 
-def _up_to_date(data_dir: str, wanted: str, source: Source, config: Config) -> Dataset | None:
+def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
     dataset = Dataset.find(data_dir)
     if dataset is None or dataset.manifest.get("fingerprint") != wanted:
         return None
@@ -71,9 +69,6 @@ def _up_to_date(data_dir: str, wanted: str, source: Source, config: Config) -> D
         dataset.verify(max_read_bytes=0)
     except InputError:
         log.warning("The dataset in %s is damaged, so it is prepared again.", data_dir)
-        return None
-    if misread.holds_misread_files(dataset, source, config):
-        log.warning("An earlier release misread TIFF files in %s, so it is prepared again.", data_dir)
         return None
     return dataset
 
@@ -86,11 +81,11 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
         findings.check_losses(listed, len(contents.examples), config)
         _check_public_counts(source, contents)
 
-        from pipeline.preparation import beam_job  # Slow to import, so bad input is refused first.
+        from pipeline.preparation import beam_job, beam_runners  # Slow to import, so bad input is refused first.
 
-        options = beam_options or beam_job.parse_options([])
-        beam_job.check_paths(options, data_dir)
-        work_folder = scratch if beam_job.runs_locally(options) else storage.join(data_dir, work_name)
+        options = beam_options or beam_runners.parse_options([])
+        beam_runners.check_reachable(options, data_dir, "--data_dir")
+        work_folder = scratch if beam_runners.runs_locally(options) else storage.join(data_dir, work_name)
 
         def run(chunks: list[Chunk], job: Plan) -> None:
             is_remote = storage.is_remote(work_folder)

@@ -9,7 +9,7 @@ from typing import Any
 from configs.errors import InputError
 from configs.schema import Config
 from pipeline.console.command import printable
-from pipeline.dataset import SPLITS
+from pipeline.dataset import FORMAT_VERSION, SPLITS
 from pipeline.files import storage
 from pipeline.preparation import leaks, splitting, stages, statistics
 from pipeline.preparation.plan import Chunk, Plan, read_arrays
@@ -38,7 +38,7 @@ def describe(
     stretched = [warning for report in reports for warning in report["warnings"]]
     of_masks = job.classes_of_masks
     return {
-        "format_version": schema.format_version,
+        "format_version": FORMAT_VERSION,
         "reading": "; ".join(filter(None, [contents.reading, of_masks.reading if of_masks else ""])),
         "settings": job.config.data.model_dump(mode="json", exclude={"source"}),
         "schema": dataclasses.asdict(schema),

@@ -30,12 +30,8 @@ def sign(loaded: LoadedChunk, schema: Schema, *, near: bool) -> Signatures:
     return signatures | ({"thumbnails": thumbnails} if near and loaded.ids else {})
 
 
-def find_leaks(read_signatures: Callable[[], Iterable[Signatures]]) -> list[dict[str, str]]:
-    return find_copies(read_signatures)[0]
-
-
 def find_copies(
-    read_signatures: Callable[[], Iterable[Signatures]], classes: tuple[str, ...] = ()
+    read_signatures: Callable[[], Iterable[Signatures]], classes: tuple[str, ...]
 ) -> tuple[list[dict[str, str]], list[list[dict[str, str]]]]:
     """The leaks, and each set of copies whose labels differ. Neither depends on how the work was divided."""
     columns: dict[str, list[np.ndarray]] = collections.defaultdict(list)

@@ -13,7 +13,7 @@ from pipeline.dataset import SPLITS, Schema
 from pipeline.files import storage
 from pipeline.formats import images, masks, records
 from pipeline.preparation import converting, facts
-from pipeline.preparation.converting import ASPECT_TOLERANCE, Converted  # noqa: F401
+from pipeline.preparation.converting import Converted
 from pipeline.preparation.facts import Facts
 from pipeline.preparation.plan import Chunk, Plan, Stored, read_arrays
 from pipeline.sources.items import FileExample, Rejection

@@ -15,7 +15,6 @@ from pipeline.dataset import SPLITS, Schema
 from pipeline.files import storage
 from pipeline.formats import mask_classes, masks
 from pipeline.preparation import splitting
-from pipeline.preparation.splitting import DEFAULT_VAL_FRACTION, seeded_hashes  # noqa: F401
 from pipeline.sources.items import BLOCK_BYTES, ArrayBlock, Contents, FileExample
 
 MAX_FILES_PER_CHUNK = 256
@@ -79,7 +78,7 @@ class Plan:
 
 
 def plan_chunks(
-    contents: Contents, config: Config, work_folder: str, stored: Sequence[Stored] = ()
+    contents: Contents, config: Config, work_folder: str, stored: Sequence[Stored]
 ) -> tuple[list[Chunk], dict[str, int]]:
     """The chunks, and the number of examples in each split, with val carved by hash."""
     if contents.examples:

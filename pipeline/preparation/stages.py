@@ -16,7 +16,8 @@ from pipeline.formats import images, records
 from pipeline.preparation import facts, leaks, statistics
 from pipeline.preparation.facts import Facts
 from pipeline.preparation.loading import LoadedChunk, load_chunk
-from pipeline.preparation.plan import Chunk, Plan, seeded_hashes, write_arrays
+from pipeline.preparation.plan import Chunk, Plan, write_arrays
+from pipeline.preparation.splitting import seeded_hashes
 
 # The spill file's number, the offset and length of one shard's part of it, and whether it has 16-bit pixels.
 Piece = tuple[int, int, int, bool]

@@ -47,7 +47,7 @@ def paint_mask(numbers: np.ndarray, schema: Schema) -> np.ndarray:
     return np.asarray(masks.palette(schema.colours)[numbers[..., 0]])
 
 
-def print_summary(dataset: Dataset, source: Source | None = None) -> None:
+def print_summary(dataset: Dataset, source: Source) -> None:
     manifest, schema = dataset.manifest, dataset.schema
     if manifest.get("reading"):
         log.info("Read as: %s", printable(manifest["reading"]))
@@ -57,7 +57,7 @@ def print_summary(dataset: Dataset, source: Source | None = None) -> None:
         _print_classes(dataset)
     if manifest.get("columns"):
         log.info("  Columns kept with each example: %s", printable(", ".join(manifest["columns"])))
-    if source and manifest.get("unlabelled", {}).get("files"):
+    if manifest.get("unlabelled", {}).get("files"):
         _print_unlabelled(manifest["unlabelled"], source)
     for caution in cautions.find(dataset):
         _warn(caution)

@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 from configs.errors import InputError, RefusedError
+from configs.loader import build_config
 from pipeline.artifacts import claims, evaluations, exports, places, profiles, run_files, vertex
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Outcome, Stage, Status
@@ -26,18 +27,18 @@ from pipeline.release.stages import Stages
 RESULT_VERSION = 1
 
 
-def run_chain(order: Release) -> None:
+def run_chain(release: Release) -> None:
     outcome = Outcome(
         status="running",
         verdict="The run has not ended. If it was killed, the same command goes on with it.",
-        command=order.command,
+        command=release.command,
         directory=os.getcwd(),
-        config=order.config.model_dump(mode="json"),
-        flags=order.flags,
+        config=release.config.model_dump(mode="json"),
+        flags=release.flags,
     )
-    ending = Ending(order.root, outcome)
+    ending = Ending(release.root, outcome)
     with ending.even_on_failure():
-        _run_stages(order, ending)
+        _run_stages(release, ending)
 
 
 def _run_stages(release: Release, ending: Ending) -> None:
@@ -86,7 +87,7 @@ def _release(release: Release, stages: Stages, ending: Ending) -> bool:
         else:
             began, lineage = time.monotonic(), _lineage(release, stages, export_folder, evaluation)
             extras = _extras(stages, evaluation, ending.outcome)
-            status, verdict = _push(registry, export_folder, inspection["content"], lineage, extras)
+            status, verdict = _push(registry, stages, export_folder, inspection["content"], lineage, extras)
             stages.timings["push"] = Stage("push", time.monotonic() - began, status != "pushed")
         versions = registry.versions()
         holders = [version.number for version in versions if version.lineage.get("export_digest") == digest]
@@ -118,7 +119,7 @@ def _judge(
         profile = profiles.read(storage.join(stages.model_dir, profiles.FILE_NAME))
         assert profile is not None
         ending.note(drift_from=rival.version.number, drift=tuple(rival.drift_to(profile, inspection.get("comparison"))))
-    ending.note(checks=tuple(gate.judge(stages.config.gate, evaluation.metrics, inspection, evaluation)))
+    ending.note(checks=tuple(gate.judge(stages.config.gate, evaluation, inspection)))
 
 
 def _say_findings(outcome: Outcome) -> None:
@@ -141,7 +142,7 @@ def _lineage(release: Release, stages: Stages, export_folder: str, evaluation: E
         "data_digest": stages.dataset.content_digest,
         "config": release.config.model_dump(mode="json"),
         "run": os.path.basename(stages.model_dir),
-        "origins": saved.origins and dataclasses.asdict(saved.origins),
+        "origins": dataclasses.asdict(saved.origins),
         "changes": saved.changes,
         **evaluation.model_dump(mode="json", include=scored),
         "libraries": description["libraries"],
@@ -159,7 +160,12 @@ def _extras(stages: Stages, evaluation: Evaluation, outcome: Outcome) -> dict[st
 
 
 def _push(
-    registry: Registry, export_folder: str, gated_content: str, lineage: dict[str, Any], extras: dict[str, bytes]
+    registry: Registry,
+    stages: Stages,
+    export_folder: str,
+    gated_content: str,
+    lineage: dict[str, Any],
+    extras: dict[str, bytes],
 ) -> tuple[Status, str]:
     versions, digest = registry.versions(), lineage["export_digest"]
     holders = [version for version in versions if version.lineage.get("export_digest") == digest]
@@ -168,8 +174,19 @@ def _push(
         if not damage:
             return "unchanged", f"This model is already served, as version {holders[-1].number}."
         log.warning("The served version, %d, is damaged: %s. It is pushed again.", holders[-1].number, damage)
-    elif digest in withdrawn(versions):
-        cure = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holders[-1].number}`"
+    elif rolled_back := _same_model(stages.model_dir, export_folder) & withdrawn(versions):
+        holder = max(version.number for version in versions if version.lineage.get("export_digest") in rolled_back)
+        cure = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holder}`"
         return "withdrawn", f"This model was rolled back, so it stays out. To serve it: {cure}"
     number = os.path.basename(registry.push(export_folder, lineage, content=gated_content, extras=extras))
     return "pushed", f"The model passed the gate, and is served as version {number}."
+
+
+def _same_model(model_dir: str, export_folder: str) -> set[str]:
+    """The digests of a run's exports of this model. An upgrade or another format gives the same model a new one."""
+
+    def model(description: dict[str, Any]) -> tuple[int, str]:
+        return description["step"], build_config(description["config"]).evaluate.test_time_augmentation
+
+    wanted = model(exports.describe(export_folder))
+    return {own["digest"] for own in exports.of_run(model_dir) if own and model(own) == wanted}

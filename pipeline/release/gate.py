@@ -7,7 +7,7 @@ from typing import Any
 from configs.errors import InputError, suggest
 from configs.schema import Gate
 from pipeline.artifacts import metric_text
-from pipeline.artifacts.evaluations import Evaluation, Metrics, Scored, Slice
+from pipeline.artifacts.evaluations import Evaluation, Scored, Slice
 from pipeline.artifacts.outcomes import Check
 from pipeline.console.command import printable, show_metric
 from pipeline.release import comparisons
@@ -17,17 +17,13 @@ LUCKY_METRICS = ("accuracy", "mean_average_precision")
 EVERY_VALUE = "*"
 
 
-def judge(
-    settings: Gate, metrics: Metrics, inspection: dict[str, Any], evaluation: Evaluation | None = None
-) -> list[Check]:
-    """`evaluation` adds the intervals, baselines and slices that belong to `metrics`."""
-    evaluation = evaluation or Evaluation(step=0, split="", examples=0, metrics=metrics)
+def judge(settings: Gate, evaluation: Evaluation, inspection: dict[str, Any]) -> list[Check]:
     mismatches = [f"The export differs from its checkpoint: {text}" for text in inspection["mismatches"]]
     matched = f"The export matches its checkpoint through {', '.join(inspection['signatures'])}"
     checks = [Check(not mismatches, text, "export") for text in mismatches or [matched]]
     checks += _thresholds(settings, evaluation)
     name = inspection["ranking_metric"]
-    if metrics[name] is None:
+    if evaluation.metrics[name] is None:
         checks.append(Check(False, f"{name} is not a finite number", "threshold"))
     else:
         sign = 1 if inspection["higher_is_better"] else -1

@@ -4,6 +4,7 @@ import posixpath
 import re
 from typing import Any
 
+from configs import migrations
 from configs.errors import InputError
 from configs.loader import flatten
 from pipeline.artifacts import claims, exports, places, run_files, searches, trials
@@ -85,18 +86,11 @@ def _own_folders(root: str, part: str) -> list[str]:
 def _settings(saved: SavedRun) -> dict[str, Any]:
     values = flatten(saved.config.model_dump(mode="json", exclude={"name": True, "data": {"source"}}))
     values = {key: value for key, value in values.items() if value != {}}
-    model_file = saved.origins and saved.origins.model_file
+    model_file = saved.origins.model_file
     files = {"data": saved.data_digest[:12], "model_file": model_file and model_file[:12]}
     return values | files | {"warm_start": saved.warm_start}
 
 
 def _version_numbers(model_dir: str, versions: list[Version]) -> list[int]:
-    """The first release's lineage names no run, so there the exports' digests decide."""
-    name, parent = posixpath.basename(model_dir), storage.join(model_dir, "export")
-    digests = {exports.describe(storage.join(parent, str(number))).get("digest") for number in exports.numbers(parent)}
-    return [
-        version.number
-        for version in versions
-        if version.lineage.get("run") == name
-        or ("run" not in version.lineage and version.lineage.get("export_digest", "") in digests)
-    ]
+    name, digests = posixpath.basename(model_dir), {own["digest"] for own in exports.of_run(model_dir) if own}
+    return [version.number for version in versions if migrations.came_from(version.lineage, name, digests)]

@@ -6,6 +6,7 @@ import itertools
 import posixpath
 from typing import NamedTuple
 
+from configs import migrations
 from configs.errors import InputError
 from configs.identity import differences, identity
 from configs.schema import Config
@@ -41,8 +42,10 @@ def choose(root: str, config: Config, dataset: Dataset, warm_start: str | None) 
         and not differences(saved.config, config)
     }
     warm_start, origins = _origins(config, warm_start, alike)
-    name = _name(config, dataset, origins, origins.warm_start)
-    released_name = _name(config, dataset, origins, warm_start)
+    name = _name(config, dataset, origins)
+    old_name = migrations.run_folder_name(
+        config.model_dump(mode="json"), identity(config), dataset.content_digest, origins.model_file, warm_start
+    )
     candidates = [
         _Candidate(
             folder,
@@ -51,7 +54,7 @@ def choose(root: str, config: Config, dataset: Dataset, warm_start: str | None) 
             run_definition.describe(run_definition.changes_for(saved, config, dataset)),
         )
         for folder, saved in alike.items()
-        if (steps := checkpoint_steps(folder)) and _has_origins(folder, saved, origins, released_name)
+        if (steps := checkpoint_steps(folder)) and _has_origins(folder, saved, origins, old_name)
     ]
     candidates = [run for run in candidates if not trials.is_trial(run.folder) or _is_usable_trial(run)]
     # A run cannot go backwards, and it takes another recipe only if no run of its kind is past the step asked for.
@@ -60,7 +63,7 @@ def choose(root: str, config: Config, dataset: Dataset, warm_start: str | None) 
         usable = candidates
     if usable:
         folder = max(usable, key=lambda run: (run.reached == run.wanted, run.reached, _was_run(run))).folder
-        if alike[folder].origins is None and warm_start:  # From now on, it is known by those weights.
+        if alike[folder].origins != origins:  # It was found by its name. From now on, it is known by them.
             dataclasses.replace(alike[folder], origins=origins).save(folder)
         return Choice(folder, None)
     if warm_start and not run_definition.weights_digest(warm_start):
@@ -96,19 +99,18 @@ def readable_runs(root: str) -> dict[str, SavedRun]:
 def _origins(config: Config, warm_start: str | None, alike: dict[str, SavedRun]) -> tuple[str | None, Origins]:
     source = warm_start and places.find_run(warm_start)
     own = alike.get(source or "") if source != warm_start else None
-    if own and own.origins and own.warm_start:
+    if own and own.warm_start:
         # --warm_start names this very root, whose latest run is now the one that this command began.
         origins = run_definition.origins_of(config, None, alike)
         return own.warm_start, dataclasses.replace(origins, warm_start=own.origins.warm_start)
     return source, run_definition.origins_of(config, source, alike)
 
 
-def _has_origins(folder: str, saved: SavedRun, origins: Origins, released_name: str) -> bool:
-    # The first release recorded no origins, but they are in its folder's name, with the warm start's path.
-    return saved.origins == origins if saved.origins else posixpath.basename(folder).startswith(released_name)
+def _has_origins(folder: str, saved: SavedRun, origins: Origins, old_name: str) -> bool:
+    is_unknown = migrations.UNKNOWN in (saved.origins.model_file, saved.origins.warm_start)
+    return saved.origins == origins or (is_unknown and posixpath.basename(folder).startswith(old_name))
 
 
-def _name(config: Config, dataset: Dataset, origins: Origins, warm_start: str | None) -> str:
-    recipe = identity(config, changed_only=True), config.schedule.decay_share, origins.model_file
-    pretrained = [origins.pretrained] if origins.pretrained else []
-    return stage_key("train", dataset.content_digest, recipe, warm_start, *pretrained)[:FOLDER_DIGITS]
+def _name(config: Config, dataset: Dataset, origins: Origins) -> str:
+    recipe = identity(config), config.schedule.decay_share, dataclasses.asdict(origins)
+    return stage_key("train", dataset.content_digest, recipe)[:FOLDER_DIGITS]

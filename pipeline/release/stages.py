@@ -10,7 +10,7 @@ from typing import Any
 from configs.identity import settings
 from configs.schema import Config
 from configs.sections.base import Effect
-from pipeline.artifacts import evaluations, exports, profiles, resolved_config, run_definition, run_files
+from pipeline.artifacts import exports, profiles, resolved_config, run_definition, run_files
 from pipeline.artifacts.outcomes import Stage
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.console import processes
@@ -44,13 +44,9 @@ class Stages:
         due = [
             name for name, (key, found) in self._outcomes().items() if not found or ledger.result(name, key) != found
         ]
-        mode = "export" if due == ["export"] else "all"
-        evaluation = None if "evaluate" in due else evaluations.read(self.model_dir)
-        if evaluation and not evaluation.is_complete:  # The first release's has no baseline, but its export stands.
-            mode, due = "all" if due else "eval", [*due, "evaluate"]
         if due:
             before_work()
-            self.run_trainer(mode)
+            self.run_trainer("export" if due == ["export"] else "all")
             seconds = run_files.read_timings(self.model_dir)
             for name, (key, found) in self._outcomes().items():
                 ledger.record(name, key, found, seconds.get(name))
@@ -67,7 +63,7 @@ class Stages:
         split, content = self.split or self.dataset.evaluation_split, exports.content_digest(export_folder)
         rival = rival if self.config.gate.compare else None
         rival_content = rival and exports.content_digest(rival.version.folder)
-        key = stage_key("gate", content, split, rival_content, *self._selection("evaluate."))
+        key = stage_key("gate", content, split, rival_content, self._selection("evaluate."))
         inspection = self._ledger.result("gate", key)
         is_reused = inspection is not None and storage.is_file(storage.join(self.model_dir, profiles.FILE_NAME))
         if not is_reused:
@@ -105,29 +101,18 @@ class Stages:
         config, saved = self.config, SavedRun.find(self.model_dir)
         wanted = saved and run_definition.last_step(self.model_dir, saved, config, self.dataset)
         export = exports.latest(self._exports)
-        chosen = wanted, config.export.checkpoint
-        # The first release's exports resized smoothly whatever data.interpolation said.
-        resizing = ["nearest"] if config.data.interpolation == "nearest" else []
         return {
             "train": (stage_key("train", wanted), max(checkpoint_steps(self.model_dir), default=0)),
             "evaluate": (
-                stage_key("evaluate", *chosen, self.split, *self._selection("evaluate.")),
+                stage_key("evaluate", wanted, self.split, self._selection("evaluate.", "export.checkpoint")),
                 run_files.read_metrics(self.model_dir),
             ),
             "export": (
-                stage_key(
-                    "export",
-                    *chosen,
-                    sorted(config.export.formats),
-                    *resizing,
-                    *self._selection("evaluate.", "export."),
-                ),
+                stage_key("export", wanted, self._selection("evaluate.", "export.")),
                 export and os.path.basename(export),
             ),
         }
 
-    def _selection(self, *sections: str) -> list[tuple[str, Any]]:
-        """The Selecting keys that the first release's stage keys lack, where they are not at their defaults."""
-        values = settings(self.config, Effect.SELECTING, changed_only=True)
-        released = ("export.checkpoint", "export.formats")
-        return [(key, value) for key, value in values.items() if key.startswith(sections) and key not in released]
+    def _selection(self, *prefixes: str) -> dict[str, Any]:
+        values = settings(self.config, Effect.SELECTING)
+        return {key: value for key, value in values.items() if key.startswith(prefixes)}

@@ -32,20 +32,11 @@ def is_archive(path: str) -> bool:
 
 
 def unpack(
-    path: str,
-    folder: str,
-    max_bytes: float,
-    text_encoding: str | None = None,
-    doubt: Callable[[str], None] = lambda _: None,
+    path: str, folder: str, max_bytes: float, text_encoding: str | None, doubt: Callable[[str], None]
 ) -> list[SourceFile]:
     """`doubt` is told if the names may be garbled."""
     os.makedirs(folder, exist_ok=True)
-    return sorted(unpack_each(path, folder, max_bytes, text_encoding, doubt))
-
-
-def unpack_each(
-    path: str, folder: str, max_bytes: float, text_encoding: str | None, doubt: Callable[[str], None]
-) -> Iterator[SourceFile]:
+    files = []
     with open(path, "rb") as archive:
         members = _zip_members if archive.read(4) in (b"PK\x03\x04", b"PK\x05\x06") else _tar_members
     guard = _Guard(path, max_bytes, text_encoding, doubt)
@@ -57,13 +48,14 @@ def unpack_each(
                     while block := content.read(2**20):
                         digest.update(block)
                         file.write(block)
-                yield SourceFile(name, target, digest.hexdigest())
+                files.append(SourceFile(name, target, digest.hexdigest()))
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if getattr(error, "errno", None):  # The disk's fault, not the archive's.
             raise
         raise InputError(f"{path} is cut short, damaged or not an archive. Download or pack it again.") from None
     except (RuntimeError, NotImplementedError) as error:  # A password, or an unusual compression.
         raise InputError(f"{path} cannot be unpacked: {error}. Unpack it yourself and pass the folder.") from None
+    return sorted(files)
 
 
 class _Guard:

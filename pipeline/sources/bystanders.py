@@ -4,7 +4,7 @@ import collections
 import posixpath
 import re
 
-from pipeline.formats import images, recognition
+from pipeline.formats import recognition
 from pipeline.sources import pair_layouts, sides
 from pipeline.sources.folders import Folder, show_folder, words
 from pipeline.sources.sides import INPUT, TARGET
@@ -19,7 +19,7 @@ def note_unread_formats(survey: Survey) -> None:
     pictured = {picture.file.name for picture in survey.pictures}
     names = collections.defaultdict(list)
     for name in (file.name for file in survey.files if file.name not in pictured):
-        if kind := images.UNREAD_SUFFIXES.get(posixpath.splitext(name)[1].lower()):
+        if kind := recognition.UNREAD_SUFFIXES.get(posixpath.splitext(name)[1].lower()):
             names[kind].append(name)
     for kind, found in names.items():
         survey.notes.append(f"{len(found):,} files were passed over, such as {found[0]}: {recognition.not_read(kind)}.")

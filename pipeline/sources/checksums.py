@@ -25,8 +25,8 @@ def folder() -> str:
     return os.path.join(cache_folder(), "sources")
 
 
-def recall(key: str) -> Any:
-    """What `remember` stored. A damaged file, or another release's, is only a miss."""
+def _recall(key: str) -> Any:
+    """What `_remember` stored. A damaged file, or another release's, is only a miss."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         document = json.loads(storage.read_bytes(_path(key)))
         if document["format_version"] == FORMAT_VERSION:
@@ -34,7 +34,7 @@ def recall(key: str) -> Any:
     return None
 
 
-def remember(key: str, value: Any) -> None:
+def _remember(key: str, value: Any) -> None:
     with contextlib.suppress(InputError):  # A cache that cannot be written costs only time.
         content = json.dumps({"format_version": FORMAT_VERSION, "value": value})
         storage.write_bytes(_path(key), content.encode(), durable=False)
@@ -43,7 +43,7 @@ def remember(key: str, value: Any) -> None:
 def of_entries(place: str, entries: list[storage.Entry], paths: list[str], listed_at: int) -> list[str | None]:
     """None for a file that cannot be read. `listed_at` is the time in nanoseconds before the entries were listed."""
     stamps = [entry.stamp and f"{entry.size} {entry.stamp[0]} {entry.stamp[1]} {entry.stamp[2]}" for entry in entries]
-    known = recall(f"checksums of {place}") if any(stamps) else None
+    known = _recall(f"checksums of {place}") if any(stamps) else None
     known = known if isinstance(known, dict) else {}
     # The name is part of the key, because some mounted drives give every file the same inode.
     keys = [stamp and f"{stamp} {entry.name}" for entry, stamp in zip(entries, stamps, strict=True)]
@@ -65,7 +65,7 @@ def of_entries(place: str, entries: list[storage.Entry], paths: list[str], liste
         if entry.stamp and checksum and (key in known or entry.stamp[1] < listed_at - SETTLING_NANOSECONDS)
     }
     if settled != known:
-        remember(f"checksums of {place}", settled)
+        _remember(f"checksums of {place}", settled)
     return checksums
 
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable
 
 from configs.sections.layout import Layout
-from pipeline.formats import images
+from pipeline.formats import recognition
 from pipeline.sources.folders import Folder, Picture, plain_text
 from pipeline.sources.items import SPLIT_NAMES
 from pipeline.sources.splits import find_places
@@ -54,7 +54,7 @@ def _key(text: str) -> str:
     key = text.replace("\\", "/").casefold()
     stem, dot, suffix = key.rpartition(".")
     # pandas writes the id 7 as 7.0 once its column has a gap.
-    return stem if dot + suffix in images.SUFFIXES or (suffix == "0" and stem.isdecimal()) else key
+    return stem if dot + suffix in recognition.SUFFIXES or (suffix == "0" and stem.isdecimal()) else key
 
 
 def _endings(folder: Folder) -> Iterable[str]:

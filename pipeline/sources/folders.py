@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from pipeline.files import storage
-from pipeline.formats import images
+from pipeline.formats import recognition
 from pipeline.sources.items import SourceFile
 
 NEVER_IMAGES = {".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", ".db", ".ini", ".html", ".py", ".ipynb"}
@@ -32,11 +32,11 @@ class Picture(NamedTuple):
 def select_images(files: Iterable[SourceFile]) -> list[SourceFile]:
     """Files named like images, and those whose first bytes give them away."""
     suffixes = {file: posixpath.splitext(file.name)[1].lower() for file in files}
-    known = images.SUFFIXES | NEVER_IMAGES
+    known = recognition.SUFFIXES | NEVER_IMAGES
     unsure = [file for file, suffix in suffixes.items() if suffix not in known]
     with ThreadPoolExecutor(8) as pool:
         found = {file for file, is_image in zip(unsure, pool.map(_holds_image, unsure), strict=True) if is_image}
-    return [file for file, suffix in suffixes.items() if suffix in images.SUFFIXES or file in found]
+    return [file for file, suffix in suffixes.items() if suffix in recognition.SUFFIXES or file in found]
 
 
 def as_pictures(files: Iterable[SourceFile]) -> list[Picture]:
@@ -97,6 +97,6 @@ def some(names: Iterable[str], most: int = 4) -> str:
 
 def _holds_image(file: SourceFile) -> bool:
     try:
-        return images.looks_like_image(storage.read_bytes(file.path, 0, 16))
+        return recognition.looks_like_image(storage.read_bytes(file.path, 0, 16))
     except OSError:
         return False

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from configs.errors import InputError
-from pipeline.formats import images, records
+from pipeline.formats import recognition, records
 from pipeline.sources.arrays import open_maybe_gzipped
 from pipeline.sources.folders import plain_text, some
 from pipeline.sources.items import Contents, FileExample, Rejection, SourceFile
@@ -49,7 +49,7 @@ def examine(survey: Survey) -> Finding | None:
 
 
 def _is_picture(values: list[Any]) -> bool:
-    return len(values) == 1 and isinstance(values[0], bytes) and images.looks_like_image(values[0][:16])
+    return len(values) == 1 and isinstance(values[0], bytes) and recognition.looks_like_image(values[0][:16])
 
 
 def _split_of(file: SourceFile, survey: Survey) -> str:

@@ -1,18 +1,18 @@
-"""A user's pictures, configs and model, all as the released docs describe them."""
+"""A user's images, configs and model, all as the manual describes them."""
 
 import json
 
 import numpy as np
 
+from tests.support import backbones
 from tests.support.pictures import pair, picture, write
 
+RELEASES = ["b4d5964", "9f4c32d"]  # One commit for each version of a format.
 OWN_MODEL = """
 import keras
 
 from trainer import augment, layers, randomness
-from trainer.charts import new_figure, to_png
 from trainer.models.classifier import Classifier
-from trainer.structural_similarity import structural_similarity
 
 
 class Own(Classifier):
@@ -23,20 +23,12 @@ class Own(Classifier):
 
     def losses(self, batch):
         return super().losses({**batch, "image": augment.flip(batch["image"], randomness.current().coins())})
-
-    def metrics(self, batch, predictions):
-        likeness = structural_similarity(batch["image"], batch["image"] / 2)
-        return {**super().metrics(batch, predictions), "likeness": likeness}
-
-    def summarize(self, results):
-        summary = super().summarize(results)
-        summary.pictures["own"] = to_png(new_figure("own", 2, 2))
-        return summary
 """
 COMMON = {
     "schedule": {"total_steps": 12, "decay_share": 0.8},
     "train": {"batch_size": 4, "evaluate_every": 0},
     "evaluate": {"batch_per_replica": 4},
+    "gate": {"tolerance": 0.99},
 }
 CLASS_DATA = {"kind": "classes", "source": "classes", "size": 12}
 CONFIGS = {
@@ -46,7 +38,6 @@ CONFIGS = {
         "model": {"widths": [8]},
         "augment": {"shift_pixels": 1, "cutout_pixels": 2},
         "optimizers": {"biases": {"learning_rate": 0.05}, "head": {"learning_rate": 0.5}},
-        "gate": {"tolerance": 0.99},
     },
     "pix2pix": {"base": "demo", "data": {"source": "pairs", "size": 32}, "model": {"width": 2, "levels": 2}},
     "own": {
@@ -54,6 +45,13 @@ CONFIGS = {
         "model": {"name": "own.py:Own", "options": {"width": 4}},
         "optimizers": {"main": {"name": "adam", "learning_rate": 0.01}},
     },
+    "photos": {
+        "base": "photos",
+        "data": {"source": "classes", "size": 32},
+        "model": {"backbone": "./backbone"},
+        "gate": {"tolerance": 0.99, "beat_baseline": False},
+    },
+    "table": {"base": "times_table", "data": {"val_fraction": 0.2}, "runtime": {"xla": False}},
 }
 
 
@@ -67,3 +65,4 @@ def write_project(folder):
     for name, config in CONFIGS.items():
         (folder / f"{name}.yaml").write_text(json.dumps({**COMMON, **config}))
     (folder / "own.py").write_text(OWN_MODEL)
+    backbones.dinov2(folder / "backbone")

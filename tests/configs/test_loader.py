@@ -55,7 +55,7 @@ def test_a_file_gives_the_same_config_however_it_was_saved(content):
         ("base: mine.yaml\n", "its own base"),
         ("base: facade\n", "Did you mean facades?"),
         ("seed: 1\n", "names no model"),
-        ("base: pairs\nformat_version: 2\n", "Upgrade Shardline"),
+        ("base: pairs\nformat_version: 3\n", "Upgrade Shardline"),
         ("base: pairs\nseed: &loop [*loop]\n", "expands to over"),
         ("base: pairs\n" + "#" * 300_000, "too large"),
     ],
@@ -94,8 +94,10 @@ def test_paths_in_a_file_are_relative_to_that_file(tmp_path):
 
 def test_only_keys_that_shape_the_weights_count_as_differences():
     free = ["train.log_every=7", "schedule.total_steps=9", "runtime.xla=true", "data.source=x", "data.size=[64,64]"]
-    assert differences(load_config(), load_config("demo", free)) == []
-    assert differences(load_config(), load_config("demo", ["model.width=4"])) == ["model.width is 16 there but 4 here"]
+    assert differences(load_config("demo"), load_config("demo", free)) == []
+    assert differences(load_config("demo"), load_config("demo", ["model.width=4"])) == [
+        "model.width is 16 there but 4 here"
+    ]
 
 
 @given(
@@ -112,10 +114,12 @@ def test_a_source_stays_text(text):
     assert parse_override(f"data.source={text}") == {"data": {"source": text}}
 
 
-@given(st.sampled_from(sorted(flatten(load_config().model_dump()))), st.text("0123456789-.:[]{}!&*e, ", max_size=12))
+@given(
+    st.sampled_from(sorted(flatten(load_config("demo").model_dump()))), st.text("0123456789-.:[]{}!&*e, ", max_size=12)
+)
 def test_any_override_gives_a_config_or_a_plain_error(key, text):
     try:
-        assert load_config("demo", [f"{key}={text}"]).format_version == 1
+        assert load_config("demo", [f"{key}={text}"]).format_version == 2
     except InputError as error:
         assert str(error).endswith((".", "?"))
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from configs.errors import InputError
 from pipeline.formats import images
+from pipeline.formats.samples import EXIF_ORIENTATION
 from shardline.predictor import load
 from tests.pipeline.formats.test_unusual_images import SWAPS_RED_AND_BLUE
 from tests.support.pictures import encoded, picture
@@ -26,7 +27,7 @@ def mirror(tmp_path_factory):
 
 def test_every_form_of_a_picture_is_read_as_prepare_reads_it(mirror):
     turned = Image.fromarray(np.rot90(PIXELS))
-    turned.getexif()[images.EXIF_ORIENTATION] = 6
+    turned.getexif()[EXIF_ORIENTATION] = 6
     Path("turned.png").write_bytes(encoded(turned, exif=turned.getexif()))
     Path("profile.png").write_bytes(encoded(PIXELS[..., ::-1].copy(), icc_profile=SWAPS_RED_AND_BLUE))
     arrays = [PIXELS, PIXELS.astype(np.uint16) * 257, np.dstack([PIXELS, np.full((30, 50), 255, np.uint8)])]

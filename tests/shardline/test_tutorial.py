@@ -28,7 +28,7 @@ def step(number):
     return output
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_tutorial_goes_from_mislabelled_photos_to_a_shipped_model(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     backbones.dinov2("facebook/dinov2-small", patch=56)  # A folder wins over the hub's name.

@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from PIL import ImageCms
 
-from pipeline.formats.images import EXIF_ORIENTATION
+from pipeline.formats.samples import EXIF_ORIENTATION
 
 MAKE, RESOLUTION_UNIT = 0x010F, 0x0128
 TEXT, SHORT = 2, 3

@@ -17,7 +17,7 @@ from trainer.kernels import runtime
 from trainer.learning.built_model import BuiltModel, State
 from trainer.model import Arrays
 
-StateSource = State | Callable[[], State]  # A function lets the engine free the arrays once they are on the device.
+StateSource = Callable[[], State]  # A function, so that the engine can free the arrays once they are on the device.
 
 
 class Engine(abc.ABC):
@@ -33,10 +33,6 @@ class Engine(abc.ABC):
         """BuiltModel.infer over a split in padded batches, with the weights in `host`."""
         for stored in batches.in_batches(dataset, split, batch_size, pad=True):
             yield {name: value.numpy() for name, value in host.compiled_infer(stored).items()}
-
-
-def own_state(source: StateSource) -> State:
-    return dict(source() if callable(source) else source)
 
 
 def default_device() -> str:

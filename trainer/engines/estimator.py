@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pipeline.dataset import Dataset
 from trainer.engines import loops
-from trainer.engines.base import Engine, StateSource, default_device, explained_failures, own_state
+from trainer.engines.base import Engine, StateSource, default_device, explained_failures
 from trainer.engines.conductor import Conductor
 from trainer.engines.hook import SupervisorHook, load_variables, run_options, v1
 from trainer.inputs.recipe import Recipe
@@ -35,7 +35,7 @@ class EstimatorEngine(Engine):
             count = min(count, resident.max_count)
             return {arguments[0]: count, arguments[1]: resident.plan(step, count)}
 
-        hook = SupervisorHook(supervisor, own_state(state), start_call)
+        hook = SupervisorHook(supervisor, dict(state()), start_call)
 
         def input_fn() -> dict[str, Any]:
             """The whole source and not one batch, because the loop in the graph draws many batches a run."""

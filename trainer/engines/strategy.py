@@ -12,7 +12,7 @@ from pipeline.dataset import Dataset
 from pipeline.machines import cluster
 from pipeline.machines.tpus import Tpu
 from trainer.engines import loops
-from trainer.engines.base import Engine, StateSource, default_device, explained_failures, no_tpu, own_state, resolve_tpu
+from trainer.engines.base import Engine, StateSource, default_device, explained_failures, no_tpu, resolve_tpu
 from trainer.engines.conductor import Conductor
 from trainer.inputs import batches
 from trainer.inputs.recipe import Recipe
@@ -80,7 +80,7 @@ class StrategyEngine(Engine):
         with explained_failures(dataset, recipe):
             with (self._strategy or tf.distribute.get_strategy()).scope():
                 learner = Learner(recipe, on_cpu=self.device_type == "CPU")
-            write_variables(learner.state_variables, own_state(state))
+            write_variables(learner.state_variables, dict(state()))
             if len(set(self._from_every_worker(supervisor.step))) > 1:
                 raise InputError("The workers found different checkpoints. Give all one shared --model_dir.")
             call = (self._replicated_call if self._strategy else self._single_call)(learner, dataset, supervisor.step)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.machines.tpus import Tpu
-from trainer.engines.base import Engine, StateSource, explained_failures, no_tpu, own_state, resolve_tpu
+from trainer.engines.base import Engine, StateSource, explained_failures, no_tpu, resolve_tpu
 from trainer.engines.conductor import Conductor
 from trainer.engines.hook import (
     SupervisorHook,
@@ -92,7 +92,7 @@ class TpuEstimatorEngine(Engine):
             for iterations in session.graph.get_collection(ITERATIONS_COLLECTION):
                 iterations.load(count, session)
 
-        hook = SupervisorHook(supervisor, own_state(state), start_call)
+        hook = SupervisorHook(supervisor, dict(state()), start_call)
 
         def input_fn(params: dict[str, Any]) -> tf.data.Dataset:
             replicas = recipe.batch_size // params["batch_size"]

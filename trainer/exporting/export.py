@@ -30,7 +30,7 @@ def export_run(model_dir: str, config: Config, schema: Schema, dataset: Dataset 
     return export_model(*load_chosen(model_dir, config, schema), model_dir, dataset)
 
 
-def export_model(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None = None) -> str:
+def export_model(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None) -> str:
     """Returns the export's folder: the latest one, if it already holds this very model. Edge formats need data."""
     folder = _export(built, step, model_dir, dataset)
     vertex.deliver(folder, vertex.folder(vertex.MODEL))

@@ -69,24 +69,15 @@ class Learner:
         """Takes losses and gradients that are already averaged over the replicas."""
 
         def update() -> None:
+            step = tf.convert_to_tensor(self.step)
+            factor = self._rate_factor(step)
             for group, group_gradients in zip(self.groups, self._clipped(gradients), strict=True):
-                self.update_group(group, group_gradients)
+                group.apply(group_gradients, step, factor)
 
         if self._loss_scale:
             tf.cond(self._loss_scale.adjust(tf.nest.flatten(gradients)), update, lambda: None)
         else:
             update()
-        self.finish_step(losses)
-
-    def update_group(self, group: WeightGroup, gradients: list[tf.Tensor]) -> None:
-        config, total_steps, step = self.recipe.config, self.recipe.total_steps, tf.convert_to_tensor(self.step)
-        factor = rate_factor(config.schedule, total_steps, step)
-        if config.train.max_minutes:
-            end = tf.convert_to_tensor(self.schedule_end)
-            factor = tf.where((end > 0) & (end < total_steps), rate_factor(config.schedule, end, step), factor)
-        group.apply(gradients, step, factor)
-
-    def finish_step(self, losses: tf.Tensor) -> None:
         self._average.update(tf.convert_to_tensor(self.step))
         step = self.step + 1
         is_first_bad = tf.equal(self._diverged_at, 0) & ~tf.reduce_all(tf.math.is_finite(losses))
@@ -114,6 +105,14 @@ class Learner:
         step, sums, diverged_at, *skipped = (np.asarray(value).tolist() for value in values)
         return Report(step, dict(zip(self.loss_names, sums, strict=False)), diverged_at, int(sums[-1]), *skipped)
 
+    def _rate_factor(self, step: tf.Tensor) -> tf.Tensor:
+        config, total_steps = self.recipe.config, self.recipe.total_steps
+        factor = rate_factor(config.schedule, total_steps, step)
+        if config.train.max_minutes:
+            end = tf.convert_to_tensor(self.schedule_end)
+            factor = tf.where((end > 0) & (end < total_steps), rate_factor(config.schedule, end, step), factor)
+        return factor
+
     def _one_pass(self, batch: Tensors) -> tuple[tf.Tensor, Gradients]:
         with tf.GradientTape(persistent=True) as tape, cpu_convolutions.allowed(self._on_cpu):
             losses = self.built.losses(batch)
@@ -122,7 +121,7 @@ class Learner:
         found = {}
         for loss, keys in self._keys_by_loss().items():
             weights = {key: self.built.variables[key] for key in keys}
-            with ordered_sums.in_gradients(self._on_cpu and self.built.model.sums_in_order):
+            with ordered_sums.in_gradients(self._on_cpu):
                 found.update(tape.gradient(losses[loss], weights, output_gradients=scale))
         if unused := [key for key, gradient in found.items() if gradient is None]:
             raise InputError(

@@ -8,8 +8,6 @@ from trainer.models.photo_classifier import PhotoClassifier
 
 
 class PhotosFinetune(PhotoClassifier):
-    sums_in_order = True
-
     def network(self, image_shape: tuple[int, ...], class_count: int) -> keras.Model:
         settings = self.settings
         self._backbone = backbones.load(

@@ -38,7 +38,6 @@ class Overlap(Measure):
 class Segmenter(Model):
     ranking_metric = "miou"
     higher_is_better = True
-    sums_in_order = True
     output_kinds = {PREDICTED: "mask"}
     class_balance, overlap_weight = 0.25, 1.0
 

@@ -33,8 +33,6 @@ OPPONENTS = np.array([[1, 1, 1], [1, 0, -1], [-1, 2, -1]], np.float32).T / np.sq
 class Sharp(Pix2Pix):
     """It is scored, drawn and served as pix2pix is."""
 
-    sums_in_order = True
-
     def build(self) -> dict[str, keras.Model]:
         self.ranking_metric = "kid" if self.config.evaluate.kid else "swd"
         settings, (height, width, channels) = self.settings, self.schema.shapes["input"]

@@ -32,7 +32,7 @@ class Progress:
         steps_per_second: float,
         *,
         is_logged: bool,
-        end: int | None = None,
+        end: int | None,
     ) -> None:
         """`end` is the step at which the run is likely to stop, if that is not its last."""
         left = tqdm.format_interval(((end or self._last_step) - step) / steps_per_second)

@@ -29,7 +29,8 @@ def record_run(request: Request, dataset: Dataset, recipe: Recipe, step: int) ->
         if changes:
             log.warning("The run goes on from step %d, but %s.", step, run_definition.describe(changes))
         saved = run_definition.with_changes(saved, changes, step)
-        saved = dataclasses.replace(saved, origins=_origins_now(saved, request), trained_at=now)
+        origins = dataclasses.replace(saved.origins, model_file=model_file_digest(config))
+        saved = dataclasses.replace(saved, origins=origins, trained_at=now)
     elif changes:  # The record goes on saying how the weights were trained.
         log.warning(
             "No steps remain, so the weights stay as they were trained, though %s. "
@@ -38,11 +39,3 @@ def record_run(request: Request, dataset: Dataset, recipe: Recipe, step: int) ->
         )
         return
     dataclasses.replace(saved, config=config, data_dir=dataset.folder).save(model_dir)
-
-
-def _origins_now(saved: SavedRun, request: Request) -> Origins | None:
-    file = model_file_digest(request.config)
-    if saved.origins:
-        return dataclasses.replace(saved.origins, model_file=file)
-    # A run of the first release. Which weights its warm start had is not known any more.
-    return None if saved.warm_start else Origins(file, None, None, STAGE_VERSIONS["train"])

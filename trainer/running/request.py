@@ -43,7 +43,7 @@ class Request:
         trains = values.mode in ("all", "train")
         # Outside training, --batch_size is the batch to evaluate or predict in.
         overrides = [o for o in command.overrides_from(values) if trains or not o.startswith("train.batch_size=")]
-        resolved = resolved_config.read(values.resolved_config) if getattr(values, "resolved_config", None) else None
+        resolved = resolved_config.read(values.resolved_config) if values.resolved_config else None
         model_dir = values.model_dir or vertex.folder(vertex.CHECKPOINTS)
         is_given = resolved or (model_dir and not values.config)
         tree = None if is_given else read_tree(config_files.local_name(values.config))

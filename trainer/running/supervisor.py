@@ -45,7 +45,7 @@ class Supervisor:
         summaries: Summaries,
         evaluator: Evaluator,
         check_owner: Callable[[], None] | None,
-        trial: Trial | None = None,
+        trial: Trial | None,
     ) -> None:
         """`check_owner` is None on a worker that is not the chief, which writes nothing."""
         self.step = step

@@ -13,7 +13,7 @@ from trainer.exporting.rest import MODEL_NAME
 from trainer.serving import page
 from trainer.serving.limits import MAX_BODY_BYTES, RequestError
 from trainer.serving.live_model import LiveModel
-from trainer.serving.preview import SHOWN_SIDE, SHOWN_VALUES, preview  # noqa: F401
+from trainer.serving.preview import preview
 from trainer.serving.watcher import Watcher
 
 HEAVY_SECONDS = 0.25

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pipeline.artifacts.exports import MAX_NETWORK_PIXELS
-from pipeline.formats import images
+from pipeline.formats import recognition
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_LISTS = MAX_NETWORK_PIXELS + 100_000  # One a pixel, and one a row. Parsed, each takes about 100 bytes.
@@ -41,5 +41,5 @@ def check_sides(sizes: Iterable[tuple[int, ...]]) -> None:
 def megapixels_for(content: bytes) -> float:
     """Half as many in 16 bits, and in the formats whose decoders hold several copies of the picture."""
     is_shallow_png = content.startswith(b"\x89PNG") and content[24:25] != b"\x10"
-    is_lean = is_shallow_png or content.startswith(b"\xff\xd8") or content[8:12] in images.HEIF_BRANDS
+    is_lean = is_shallow_png or content.startswith(b"\xff\xd8") or content[8:12] in recognition.HEIF_BRANDS
     return MAX_DECODED_MEGAPIXELS if is_lean else MAX_DECODED_MEGAPIXELS // 2

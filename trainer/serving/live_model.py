@@ -1,6 +1,5 @@
 """One loaded version, which answers a :predict body in bounded memory."""
 
-import json
 import math
 import posixpath
 from collections.abc import Iterator
@@ -50,9 +49,6 @@ class LiveModel:
         self._size = self.export.schema.shapes[self.export.schema.input_field][:2]
         self._drawn = {name: kind for name, kind in self.export.kinds().items() if kind in inference.DRAWN_KINDS}
         self.answer(self.sample_request)  # The first call is slow; no client should wait for it.
-
-    def predict(self, body: bytes) -> dict[str, Any]:
-        return dict(json.loads(self.answer(body)))
 
     def answer(self, body: bytes) -> str:
         """The response's JSON."""

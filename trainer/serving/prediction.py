@@ -14,13 +14,13 @@ from configs.schema import Config
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.console.command import log, printable
 from pipeline.files import storage
-from pipeline.formats import cells, images
+from pipeline.formats import cells, images, recognition
 from pipeline.machines.capacity import usable_cores
 from pipeline.preparation import profiling
 from pipeline.sources.items import SourceFile
 from trainer.serving import chunks, inference, input_files, table, tiles
 from trainer.serving.chunks import Chunk, Done
-from trainer.serving.inference import Fitted, fit_input  # noqa: F401
+from trainer.serving.inference import Fitted
 from trainer.serving.output_files import FileWriter
 from trainer.serving.table import TABLE
 
@@ -155,7 +155,7 @@ def _read_ahead(
             pending.extend(itertools.islice(started, 1 + ahead - len(pending)))
             try:
                 item, notes, measured = pending.popleft().result()
-            except (images.UnreadableImageError, images.TooLargeError, OSError) as error:
+            except (recognition.UnreadableImageError, recognition.TooLargeError, OSError) as error:
                 done.failures.append((file.name, str(error)))
                 done.may_change |= isinstance(error, OSError)
                 continue

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pipeline.artifacts.exports import FULL_RESOLUTION, MAX_NETWORK_PIXELS
-from pipeline.formats import images, masks, overlays
+from pipeline.formats import images, masks, overlays, recognition
 from trainer.serving import inference, limits, table
 from trainer.serving.limits import RequestError
 
@@ -58,9 +58,9 @@ def _read(content: bytes, export: "LoadedExport", full_resolution: bool) -> infe
         most = limits.MAX_DECODED_MEGAPIXELS // 4
     try:
         picture = images.read(content, name="The image", max_megapixels=most, apply_color_profile=to_srgb)
-    except images.UnreadableImageError as error:
+    except recognition.UnreadableImageError as error:
         raise RequestError(f"The file cannot be read: {error}.") from None
-    except images.TooLargeError:
+    except recognition.TooLargeError:
         raise RequestError(f"The image has over {most} megapixels. Shrink it.", 413) from None
     limits.check_sides([picture.pixels.shape[:2]])
     if full_resolution and math.prod(picture.pixels.shape[:2]) > MAX_NETWORK_PIXELS:

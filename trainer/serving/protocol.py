@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainer.exporting.rest import as_rows, to_json, to_rows  # noqa: F401
+from trainer.exporting.rest import as_rows, to_json
 from trainer.serving.inference import DEFAULT_SIGNATURE
 from trainer.serving.limits import RequestError, check_json
 
@@ -41,10 +41,6 @@ def parse(body: bytes, signatures: Mapping[str, Mapping[str, Spec]]) -> Call:
     specs, is_rows = signatures[signature], "instances" in document
     columns = _from_rows(document["instances"], specs) if is_rows else _named(document["inputs"], specs)
     return Call(signature, {name: _to_array(name, columns[name], spec) for name, spec in specs.items()}, is_rows)
-
-
-def response(outputs: Mapping[str, np.ndarray], *, is_rows: bool) -> dict[str, Any]:
-    return dict(json.loads(response_text(outputs, is_rows=is_rows)))
 
 
 def response_text(outputs: Mapping[str, np.ndarray], *, is_rows: bool) -> str:

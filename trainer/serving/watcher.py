@@ -3,7 +3,6 @@
 from pipeline.artifacts import places
 from pipeline.console.command import log, printable
 from pipeline.files import storage
-from trainer.serving.limits import MAX_DECODED_MEGAPIXELS  # noqa: F401
 from trainer.serving.live_model import LiveModel
 
 

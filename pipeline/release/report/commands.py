@@ -42,7 +42,7 @@ def run(
         call = f"(cd {shlex.quote(directory)} && {call})"
     if words:
         return call
-    return "\n".join(["config=$(mktemp)", f"cat > \"$config\" <<'{END}'", as_yaml(config) + END, call])
+    return "\n".join(["config=$(mktemp)", f"cat > \"$config\" <<'{END}'", as_yaml(config, brief=True) + END, call])
 
 
 def _as_preset(config: Config) -> list[str] | None:

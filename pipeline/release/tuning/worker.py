@@ -8,6 +8,7 @@ import posixpath
 import time
 import uuid
 
+from configs import migrations
 from configs.errors import InputError, StoppedError
 from configs.identity import settings
 from configs.schema import Config, check_has_model
@@ -51,12 +52,14 @@ class _Worker:
         recipe = {
             key: value
             for effect in (Effect.FIXED, Effect.ADJUSTABLE, Effect.SELECTING)
-            for key, value in settings(config, effect, changed_only=True).items()
+            for key, value in settings(config, effect).items()
             if key not in ("data.source", "export.formats") and not key.startswith("gate.")
         }
         spelled = sorted((key, str(values)) for key, values in ranges.items())
         parts = self._dataset.content_digest, recipe, spelled, dataclasses.asdict(origins)
-        self._name = stage_key("train", "search", *parts)[: run_folder.FOLDER_DIGITS]
+        old_name = migrations.search_name(config.model_dump(mode="json"), *parts)
+        is_old = bool(storage.list_files(searches.path(root, old_name)))
+        self._name = old_name if is_old else stage_key("train", "search", *parts)[: run_folder.FOLDER_DIGITS]
         self._workers, name = searches.path(root, self._name, "workers"), uuid.uuid4().hex
         stack.enter_context(claims.held(root, storage.join(self._workers, name)))
         self._study = study.Study(searches.path(root, self._name), ranges, config.seed, name)

@@ -115,7 +115,7 @@ def test_every_config_key_in_a_message_exists():
     known = {*flatten(load_config("times_table").model_dump()), "model.options"}
     known |= {f"model.{key}" for model in (*BUILT_IN_MODELS.values(), UserModel) for key in model.model_fields}
     wrong = []
-    for module in FILES.keys() - {"configs.released_names"}:
+    for module in FILES:
         for key in (key for text in texts(tree(module)) for key in KEY.findall(text)):
             is_optimizers = key.startswith("optimizers.") and key.rpartition(".")[2] in Optimizer.model_fields
             is_known = any(f"{key}.".startswith(f"{one}.") or one.startswith(f"{key}.") for one in known)
@@ -131,7 +131,7 @@ NOT_PRINTED = {
     *((name, "pipeline.dataset.Dataset", "data_dir") for name in ("serve", "predict")),
     ("predict", "pipeline.sources.bystanders.set_masks_aside", "config"),  # Image files go through no layout.
     *(("run", "trainer.running.request.Request", flag) for flag in ("mode", "input", "output_dir", "full_resolution")),
-    ("run", "pipeline.preparation.beam_job.check_paths", "data_dir"),  # It takes none of Beam's flags.
+    ("run", "pipeline.preparation.build._build", "data_dir"),  # It takes none of Beam's flags.
     ("tpu-check", "trainer.learning.built_model.BuiltModel", "model_dir"),  # It loads no checkpoint.
     (None, "pipeline.release.registry.Registry", "rollback_to"),
     (None, "pipeline.console.messages.with_input_flag", "input"),  # Called only for a command that has the flag.

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from pipeline.formats import images
+from pipeline.formats import images, recognition
+from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.pictures import encoded, picture
 
 PIXELS = picture(0, 32, 48)
@@ -37,7 +38,7 @@ def test_every_colour_mode_gives_the_configured_channels(mode, image_format):
 @pytest.mark.parametrize("image_format", ["PNG", "TIFF", "WEBP", "JPEG"])
 def test_exif_orientation_is_undone(orientation, image_format):
     image = Image.fromarray(PIXELS)
-    image.getexif()[images.EXIF_ORIENTATION] = orientation
+    image.getexif()[EXIF_ORIENTATION] = orientation
     options = {"quality": 100, "subsampling": 0} if image_format == "JPEG" else {"lossless": True}
     pixels = decode(encoded(image, image_format, exif=image.getexif(), **options))
     np.testing.assert_allclose(pixels, ImageOps.exif_transpose(image), atol=4 * (image_format == "JPEG"))
@@ -84,7 +85,7 @@ def test_an_empty_or_cut_file_is_unreadable(content):
 
 
 def test_too_many_pixels_are_refused_from_the_header_alone():
-    with pytest.raises(images.TooLargeError, match=r"limits\.max_megapixels"):
+    with pytest.raises(recognition.TooLargeError, match=r"limits\.max_megapixels"):
         decode(encoded(PIXELS)[:60], max_megapixels=0.001)
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from configs.errors import InputError
 from pipeline.formats import images, mask_classes, masks
+from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.pictures import encoded
 
 NUMBERS = np.zeros((48, 64), np.uint8)
@@ -59,7 +60,7 @@ def test_every_way_to_save_a_mask_gives_its_classes(content):
 
 def test_a_mask_is_turned_as_its_photo_is():
     exif = Image.Exif()
-    exif[images.EXIF_ORIENTATION] = 6
+    exif[EXIF_ORIENTATION] = 6
     np.testing.assert_array_equal(read(encoded(NUMBERS, exif=exif)).values, np.rot90(NUMBERS, -1))
 
 

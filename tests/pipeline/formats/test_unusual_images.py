@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from pipeline.formats import color_profiles, images, samples
+from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.files import SRGB, SWAPS_RED_AND_BLUE, packed_tiff, tiff
 from tests.support.pictures import encoded, picture
 
@@ -58,7 +59,6 @@ def test_further_bands_are_not_alpha(pixels, photometric, count, planar):
     found = read(tiff(bands, photometric=photometric, planarconfig=planar, extrasamples=extras))
     np.testing.assert_array_equal(found.pixels, pixels)
     assert found.notes == (f"only the first 3 of {count} bands were read",)
-    assert found.was_misread or pixels is PIXELS
 
 
 @pytest.mark.parametrize("pixels", [PIXELS, DEEP], ids=["8", "16"])
@@ -68,12 +68,11 @@ def test_premultiplied_alpha_darkens_nothing(pixels, photometric, channels):
     alpha = np.full_like(pixels[..., :1], white // 5)
     found = read(tiff(np.dstack([colours, alpha]), photometric=photometric, extrasamples=["assocalpha"]))
     np.testing.assert_allclose(found.pixels, colours + white * 0.8, atol=1)
-    assert found.was_misread == (pixels is DEEP or channels == 1)
 
 
 def test_pages_left_out_are_counted_but_not_thumbnails():
     stack = read(tiff(DEEP.transpose(2, 0, 1), photometric="minisblack"))
-    assert (stack.notes, stack.was_misread) == (samples.pages_left_out(3), False)
+    assert stack.notes == samples.pages_left_out(3)
     np.testing.assert_array_equal(stack.pixels, DEEP[..., :1])
     frames = [Image.fromarray(picture(seed, 32, 48)) for seed in (1, 2)]
     assert read(encoded(PIXELS, "GIF", save_all=True, append_images=frames)).notes == stack.notes
@@ -89,7 +88,6 @@ def test_odd_depths_keep_white_white(bits, channels):
     values = np.resize(np.array([0, 2**bits - 1, 2**bits // 3, 0]), (2, 8, channels))
     found = read(packed_tiff(values, bits))
     np.testing.assert_allclose(found.pixels, values / (2**bits - 1) * 65535, atol=0.5)
-    assert found.was_misread
 
 
 @pytest.mark.parametrize(
@@ -116,7 +114,7 @@ def test_a_plain_jpeg_is_one_that_tensorflow_reads_alike():
     import tensorflow as tf
 
     image, turned = Image.fromarray(PIXELS), Image.Exif()
-    turned[images.EXIF_ORIENTATION] = 3
+    turned[EXIF_ORIENTATION] = 3
     for content in (encoded(image, "JPEG"), encoded(image.convert("L"), "JPEG", progressive=True)):
         assert read(content).is_plain_jpeg
         np.testing.assert_array_equal(tf.io.decode_jpeg(content, dct_method="INTEGER_ACCURATE"), read(content).pixels)

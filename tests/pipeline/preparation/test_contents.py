@@ -6,6 +6,7 @@ from PIL import Image
 
 from pipeline.dataset import Dataset
 from pipeline.formats import images, records
+from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.pictures import encoded, examples, manifest, pair, picture, prepare, write
 
 ALONE = "--direct_num_workers=1"
@@ -24,7 +25,7 @@ def mask(number, values):
 
 def test_a_jpeg_keeps_its_bytes_unless_it_is_far_too_large_or_turned():
     turned = Image.Exif()
-    turned[images.EXIF_ORIENTATION] = 6
+    turned[EXIF_ORIENTATION] = 6
     files = {
         "a/kept.jpg": encoded(picture(0, 30, 45), "JPEG"),
         "a/large.jpg": encoded(picture(1, 240, 480), "JPEG"),

@@ -67,7 +67,10 @@ def test_any_number_of_workers_gives_the_same_bytes(source):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [[], ["--set=data.storage=encoded", "--set=data.val_split=careful"]])
+@pytest.mark.parametrize(
+    "settings",
+    [pytest.param([], marks=pytest.mark.full), ["--set=data.storage=encoded", "--set=data.val_split=careful"]],
+)
 def test_a_dask_cluster_gives_the_same_bytes(source, settings):
     prepare(source, SMALL_SHARDS, *settings).succeeded()
     with dask_cluster() as (client, address):

@@ -1,6 +1,5 @@
 """A source that grows or stays the same: what is read again, and that the result equals a fresh one."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -9,7 +8,6 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 import pytest
-import tifffile
 
 from configs.errors import InputError
 from configs.loader import load_config
@@ -19,7 +17,7 @@ from pipeline.files import storage
 from pipeline.preparation import build
 from pipeline.sources.source import locate
 from tests.support.commands import snapshot
-from tests.support.pictures import encoded, manifest, picture, prepare, write
+from tests.support.pictures import encoded, picture, prepare, write
 
 SMALL = ["--set=data.size=32", "--set=data.shard_megabytes=0.02", "--direct_num_workers=1"]
 
@@ -91,17 +89,6 @@ def test_untouched_shards_are_not_read_but_damage_that_a_reader_finds_is_repaire
         Dataset.open("data").verify()
     assert "damaged" in prepare("source", config=config).succeeded().text
     Dataset.open("data").verify()
-
-
-@pytest.mark.parametrize(("extra_band", "verdict"), [("unspecified", "misread"), ("unassalpha", "up to date")])
-def test_a_released_dataset_is_read_again_only_if_a_tiff_was_misread(extra_band, verdict):
-    source, config = write("source", photos(range(4))), ["--config=images", *SMALL]
-    bands = np.dstack([picture(9), picture(8)[..., :1]]).astype(np.uint16) * 257
-    tifffile.imwrite(source / "b/bands.tif", bands, photometric="rgb", extrasamples=[extra_band])
-    prepare(source, config=config).succeeded()
-    added = ("reading", "reuse_key", "notes", "unlabelled", "file_notes", "conflicts")
-    Path("data/manifest.json").write_text(json.dumps({k: v for k, v in manifest().items() if k not in added}))
-    assert verdict in prepare(source, config=config).succeeded().text
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_leaks_are_found_among_many_similar_pictures_with_few_comparisons():
         "digests": np.arange(count + copies, dtype=np.uint64),
         "thumbnails": pictures,
     }
-    found = leaks.find_leaks(lambda: [whole])
+    found = leaks.find_copies(lambda: [whole], ())[0]
     assert {(int(leak["id"]) - count, int(leak["train_id"])) for leak in found} == {(n, n) for n in range(copies)}
     compared = sum(leaves.size * leaves.shape[1] for leaves in similarity._leaves(pictures.reshape(-1, 256)))
     assert compared < 400 * len(pictures)

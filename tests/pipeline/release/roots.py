@@ -35,5 +35,5 @@ def forget(path, *keys):
 
 
 def forget_checksums(export_folder):
-    """As the first release wrote it."""
+    """As b4d5964 wrote it."""
     forget(Path(export_folder, exports.DESCRIPTION), "files")

@@ -12,7 +12,7 @@ from pipeline.artifacts import evaluations, exports, outcomes, run_files
 from pipeline.artifacts.evaluations import Evaluation, Exhibit, Gallery, Picture
 from pipeline.artifacts.history import History
 from pipeline.artifacts.outcomes import Check, Outcome
-from pipeline.artifacts.saved_run import SavedRun
+from pipeline.artifacts.saved_run import Origins, SavedRun
 from pipeline.dataset import Dataset, Schema
 from pipeline.files import storage
 from pipeline.release.registry import Registry
@@ -85,7 +85,16 @@ def store_run(
     storage.write_json(f"{data_dir}/manifest.json", document | dict(manifest))
 
     run = f"{root}/model/{name}"
-    SavedRun(config, schema, data_dir, Dataset.open(data_dir).content_digest, 8, None, trained_at=name).save(run)
+    SavedRun(
+        config,
+        schema,
+        data_dir,
+        Dataset.open(data_dir).content_digest,
+        8,
+        None,
+        Origins(None, None, None, 1),
+        trained_at=name,
+    ).save(run)
     metric = scores.ranking_metric
     rows = [{"step": step, "split": "val", "metrics": scores.metrics, "rank": 0} for step in (STEP // 2, STEP)]
     History([{"step": step, "values": {"loss": 1 / step**2}} for step in range(10, STEP, 10)], rows).save(run)

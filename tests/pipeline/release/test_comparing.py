@@ -71,6 +71,7 @@ def test_a_new_class_hides_no_regression_and_the_user_hears_of_drift_and_of_seen
     assert all(words in refusal.text for words in ("New classes: blue", "By their features", "check their labels"))
 
 
+@pytest.mark.full
 def test_several_labels_are_compared_on_the_labels_that_both_know():
     flags = [
         *photos.small(steps=20),

@@ -84,7 +84,7 @@ def test_features_show_other_pictures_and_other_labels_and_seldom_cry_wolf(first
     assert not drifted(sample(), sample(offset=0.3, maker="another backbone"))
 
 
-def test_seen_examples_are_found_by_content_at_any_size_and_a_released_version_by_its_dataset(first, tmp_path):
+def test_seen_examples_are_found_by_content_at_any_size_and_a_version_with_no_profile_by_its_dataset(first, tmp_path):
     trained = {int(example["id"].rpartition("/")[2]) for example in first.examples("train")}
     new = prepared(tmp_path, photos(range(200, 209)) | photos(range(80, 100), split="val"), "--set=data.size=16")
     rows = profiling.seen_rows(profiling.measure(first), new, "val")

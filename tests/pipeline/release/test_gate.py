@@ -31,7 +31,7 @@ def judged(rules, figures, *, comparison=None, higher_is_better=True, **settings
         higher_is_better={"l1": False},
     )
     found = {"ranking_metric": next(iter(figures)), "higher_is_better": higher_is_better, "comparison": comparison}
-    checks = gate.judge(Gate(**settings), metrics, INSPECTION | found, evaluation)
+    checks = gate.judge(Gate(**settings), evaluation, INSPECTION | found)
     return [check for check in checks if check.rule in rules.split()]
 
 

@@ -43,9 +43,9 @@ def test_runs_shows_what_differs_and_what_is_served(spare):
         call(command, "--root=nowhere").refused("holds no runs")
 
 
-@pytest.mark.parametrize("is_released", [False, True])
-def test_clean_lists_then_deletes_only_what_nothing_needs(root, spare, calls, is_released):
-    if is_released:
+@pytest.mark.parametrize("names_no_run", [False, True])
+def test_clean_lists_then_deletes_only_what_nothing_needs(root, spare, calls, names_no_run):
+    if names_no_run:
         forget(root / "serving/1" / exports.LINEAGE, "run")
     write(root / "model/mine", {"notes.txt": b"kept"})
     report.refresh(str(root))

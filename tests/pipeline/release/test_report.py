@@ -22,7 +22,6 @@ from pipeline.artifacts import evaluations, outcomes, run_files
 from pipeline.artifacts.evaluations import HANDED_BACK
 from pipeline.artifacts.history import History
 from pipeline.artifacts.outcomes import Check, Drift
-from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.formats import overlays
 from pipeline.release import report
@@ -175,13 +174,6 @@ def test_the_curve_gives_advice_only_beyond_noise(ranks, advice):
     (run / f"model.ckpt-{STEP // 2}.json").write_text("{}")
     text = Page()["next"]
     assert advice in text if advice else text.startswith("What should I do next? Try it")
-
-
-def test_the_released_call_still_writes_a_report():
-    run, root = store_run("a"), storage.normalize("root")
-    facts = report.Facts(load_config("photos"), "", Dataset.open("root/data/a"), str(run), f"{run}/export/1", {}, {})
-    path = report.write(root, facts, [Check(False, "Too low")], "Refused.", [report.Stage("train", 12.5, False)])
-    assert all(words in Path(path).read_text() for words in ("Refused.", "Too low", "12.5 s"))
 
 
 @given(st.lists(st.floats(-1e30, 1e30, width=64), min_size=1, max_size=4), st.booleans())

@@ -70,7 +70,7 @@ def test_the_gate_refuses_an_export_that_does_not_match_its_checkpoint(calls):
     run().refused("output of serving_default is not what the checkpoint predicts", code=4)
 
 
-def test_rolling_back_serves_a_copy_and_a_rerun_does_not_undo_it(calls):
+def test_rolling_back_serves_a_copy_and_a_rerun_does_not_undo_it(calls, monkeypatch):
     for steps in (5, 50, 200):
         run(steps=steps).succeeded()
     for _ in range(2):
@@ -80,6 +80,9 @@ def test_rolling_back_serves_a_copy_and_a_rerun_does_not_undo_it(calls):
     assert snapshot("root/serving/5/variables") == snapshot("root/serving/1/variables")
     call("pipeline.versions", "--root=root", "--rollback").refused("no earlier model")
     assert "was rolled back" in run(steps=200).succeeded().text
+    with monkeypatch.context() as patch:  # As after an upgrade, which exports the same model under another digest.
+        patch.setitem(ledger.STAGE_VERSIONS, "export", 99)
+        assert "--rollback_to=3" in run(steps=200).succeeded().text
     call("pipeline.versions", "--root=root", "--rollback_to=9").refused("1, 2, 3, 4")
     call("pipeline.versions", "--root=root", "--rollback_to=3").succeeded()
     assert "already served, as version 6" in run(steps=200).succeeded().text
@@ -127,8 +130,8 @@ def test_in_a_bucket_half_a_version_is_never_listed(calls, cloud, monkeypatch):
 
 @pytest.mark.slow
 def test_kill_9_takes_the_trainer_along_and_the_same_command_finishes():
-    flags = ["--config=times_table", "--root=root", "--set=train.checkpoint_every=100"]
-    process = start("pipeline.run", *flags)
+    flags = ["--config=times_table", "--root=root"]
+    process = start("pipeline.run", *flags, "--set=train.checkpoint_every=100")
     wait_until(lambda: list(Path("root").glob("model/*/checkpoint")), process)
     process.kill()
     finish(process)  # The pipe closes only once the trainer has died too.

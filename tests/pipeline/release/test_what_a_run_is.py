@@ -86,9 +86,8 @@ def test_a_run_that_ended_early_is_done_until_its_limit_is_raised(calls):
     assert (folders(), served()[-1]["step"]) == (1, 50)
 
 
-def test_a_folder_has_its_released_name_and_is_found_without_a_record_of_origins(root, calls):
+def test_a_run_is_found_and_dated_without_a_record_of_its_origins(root, calls):
     (model_dir,) = (root / "model").iterdir()
-    assert model_dir.name == "05d09aa68d46"
     forget(model_dir / "run.json", "origins", "changes", "trained_at")
     (root / places.LATEST).unlink()
     assert places.find_run("root") == str(model_dir)
@@ -135,7 +134,7 @@ def test_a_backbone_is_known_by_its_weights_and_a_hub_is_asked_only_for_a_new_ru
 
 
 def test_a_change_that_is_undone_before_a_step_leaves_no_record():
-    saved = run_definition.with_changes(SavedRun(None, None, "", "", 1, None), {"key": ("a", "b")}, 5)
+    saved = run_definition.with_changes(SavedRun(None, None, "", "", 1, None, None), {"key": ("a", "b")}, 5)
     assert run_definition.with_changes(saved, {"key": ("b", "a")}, 5).changes == ()
     assert len(run_definition.with_changes(saved, {"key": ("b", "a")}, 6).changes) == 2
 

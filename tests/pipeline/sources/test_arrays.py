@@ -194,8 +194,8 @@ def test_the_real_mnist_comes_back_pixel_for_pixel():
         )
 
 
+@pytest.mark.full
 @needs_real_data
-@pytest.mark.slow
 def test_the_real_cifar_comes_back_pixel_for_pixel():
     prepare(REAL_DATA / "cifar-10-binary.tar.xz", config=CIFAR).succeeded()
     with tarfile.open(REAL_DATA / "cifar-10-binary.tar.xz") as archive:

@@ -1,6 +1,6 @@
-"""The choice among layouts, and what it means for datasets that release 0.1 made."""
+"""The choice among layouts."""
 
-import shutil
+import re
 import tarfile
 import zipfile
 
@@ -9,12 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from configs.errors import InputError
-from pipeline.sources import archives, released_reading
-from pipeline.sources.items import SourceFile
-from pipeline.sources.revision import revision
-from pipeline.sources.source import locate
 from tests.support.pictures import write
-from tests.support.sources import configured, names, read, read_path, refusal
+from tests.support.sources import labels, names, read, read_path, refusal
 
 STEMS = st.lists(
     st.sampled_from(["1", "2", "10", "IMG_1", "img_1", "é", "a.b", "x/1", "x/y/2"]), min_size=1, unique=True
@@ -23,45 +19,68 @@ WRAPPERS = st.sampled_from(["", "set/", "my data/v2/", "images/", "test_data/", 
 SPLITS = st.sampled_from([[""], ["train/"], ["Training/", "val/"], ["train/", "valid/", "TEST/"]])
 FOLDERS = ["train", "test", "test_set", "val", "cats", "Cats", "dogs", "images", "masks", "A", "B", "unknown", "1", "_"]
 PATHS = st.tuples(st.lists(st.sampled_from(FOLDERS), max_size=3), st.sampled_from(["1", "2", "1_mask", "1_A", "1_B"]))
+PLAIN = st.sampled_from([(), (), ("cats", "dogs"), ("A", "B")])
+TWO_TARGETS = "could each hold the targets. Choose with data.target_folder"
+SPLIT_OF = {"": "train", "train/": "train", "Training/": "train", "val/": "val", "valid/": "val", "TEST/": "test"}
 
 
-def assert_as_released(files, preset):
-    reader = released_reading.read_classes if preset == "images" else released_reading.read_pairs
-    old, new = reader([SourceFile(name, "", name) for name in sorted(files)]), read(files, preset)
-
-    def essence(contents):
-        examples = [(e.id, e.split, e.label, [file.name for file in e.files]) for e in contents.examples]
-        return contents.classes, examples, sorted(rejection[:3] for rejection in contents.rejected)
-
-    assert essence(new) == essence(old)
+def splits_by_files(contents):
+    return {tuple(file.name for file in example.files): example.split for example in contents.examples}
 
 
 @given(
     WRAPPERS, SPLITS, st.lists(st.sampled_from(["ant", "Bee", "10", "2", "a", "b"]), min_size=2, unique=True), st.data()
 )
-def test_class_folders_are_read_as_released(wrapper, splits, classes, data):
-    files = [f"{wrapper}{split}{name}/{stem}.jpg" for split in splits for name in classes for stem in data.draw(STEMS)]
-    assert_as_released([*files, *data.draw(st.sampled_from([[], ["cover.png"], [files[0][:-3] + "png"]]))], "images")
+def test_class_folders_give_each_file_its_class_and_split(wrapper, splits, classes, data):
+    files = {
+        f"{wrapper}{s}{name}/{stem}.jpg": (s, name) for s in splits for name in classes for stem in data.draw(STEMS)
+    }
+    contents = read([*files, *data.draw(st.sampled_from([[], ["cover.png"]]))], "images")
+    assert labels(contents) == {file: name for file, (_, name) in files.items()}
+    assert splits_by_files(contents) == {(file,): SPLIT_OF[split] for file, (split, _) in files.items()}
 
 
 @given(WRAPPERS, SPLITS, STEMS, st.sampled_from(["{split}{side}/", "{side}/{split}", "{split}day/{side}/"]), st.data())
-def test_pairs_are_read_as_released(wrapper, splits, stems, pattern, data):
+def test_pairs_are_matched_by_name_or_lie_side_by_side(wrapper, splits, stems, pattern, data):
     sides = data.draw(st.sampled_from([["A", "b"], ["input", "Targets"]]))
-    files = [
-        f"{wrapper}{pattern.format(split=s, side=side)}{stem}.png" for s in splits for side in sides for stem in stems
-    ]
-    assert_as_released([*files, *data.draw(st.sampled_from([[], ["cover.png"], [files[0][:-4] + "7.png"]]))], "pairs")
-    assert_as_released([f"{wrapper}{split}{n}{stem}.png" for split in splits for n, stem in enumerate(stems)], "pairs")
+    pairs = {
+        tuple(f"{wrapper}{pattern.format(split=split, side=side)}{stem}.png" for side in sides): SPLIT_OF[split]
+        for split in splits
+        for stem in stems
+    }
+    strays = data.draw(st.sampled_from([[], ["cover.png"], [next(iter(pairs))[0][:-4] + "7.png"]]))
+    assert splits_by_files(read([*(file for pair in pairs for file in pair), *strays], "pairs")) == pairs
+    joined = {(f"{wrapper}{s}{n}{stem}.png",): SPLIT_OF[s] for s in splits for n, stem in enumerate(stems)}
+    assert splits_by_files(read([file for (file,) in joined], "pairs")) == joined
+
+
+def assert_is_rightly_refused(files, preset, message):
+    if re.match("No (labels|pairs|masks) were found", message):
+        plain = {name.partition("/")[0] for name in files if re.fullmatch(r"(cats|dogs|A|B)/1\.png", name)}
+        assert not plain >= ({"cats", "dogs"} if preset in ("images", "photos") else {"A", "B"})
+    elif re.search(r"can be read in \d ways|may be held-out or unlabelled", message):
+        layouts = re.findall(r"data\.layout=(\w+)", message)
+        assert layouts
+        for (
+            layout
+        ) in layouts:  # Each choice on offer leads on: to files that are read or rejected, or to the next question.
+            try:
+                contents = read(files, preset, layout=layout)
+                assert contents.examples or contents.rejected
+            except InputError as error:
+                assert TWO_TARGETS in str(error)
+    else:
+        assert TWO_TARGETS in message
 
 
 @settings(max_examples=300)
-@given(st.lists(PATHS, min_size=1, max_size=8), st.sampled_from(["images", "photos", "pairs", "masks"]))
-def test_any_tree_is_refused_with_a_key_or_accounts_for_each_file_once(paths, preset):
-    files = {"/".join([*folders, f"{stem}.png"]) for folders, stem in paths}
+@given(st.lists(PATHS, min_size=1, max_size=8), PLAIN, st.sampled_from(["images", "photos", "pairs", "masks"]))
+def test_any_tree_is_refused_with_a_key_or_accounts_for_each_file_once(paths, plain, preset):
+    files = {"/".join([*folders, f"{stem}.png"]) for folders, stem in paths} | {f"{name}/1.png" for name in plain}
     try:
         contents = read(files, preset)
     except InputError as error:
-        assert "data." in str(error) or "fewer than two" in str(error)
+        assert_is_rightly_refused(files, preset, str(error))
         return
     used = [file.name for example in contents.examples for file in example.files]
     accounted = used + [file.name for file in contents.unlabelled + contents.rejected]
@@ -112,33 +131,3 @@ def test_undeclared_names_are_utf8_or_else_doubted():
     assert contents.classes == ("café", "thé")
     assert "data.text_encoding" in contents.notes[0]
     assert "data.text_encoding" in refusal("legacy.zip", reader=read_path)
-
-
-@pytest.mark.parametrize(
-    ("preset", "folders", "stands"),
-    [
-        ("images", ["train/cats", "train/dogs", "val/cats"], True),
-        ("images", ["train/Cats", "train/dogs", "val/cats"], False),
-        ("images", ["train", "test"], False),
-        ("images", ["training_set/a", "training_set/b", "test_set/a"], False),
-        ("pairs", ["A", "B"], True),
-        ("pairs", ["train", "val"], True),
-        ("pairs", ["images", "masks"], False),
-        ("pairs", ["blurred", "sharp"], False),
-    ],
-)
-def test_only_a_misread_source_is_revised(preset, folders, stands, monkeypatch):
-    folder = write("source", {name: name.encode() for name in names(*(f"{each}/{{n}}.png" for each in folders))})
-    for path in (folder, shutil.make_archive("packed", "gztar", folder)):
-        config = configured(preset, source=str(path))
-        assert (revision(locate(config), config) is None) == stands
-    if stands:
-        monkeypatch.delattr(archives, "unpack_each")  # The answer is remembered.
-        assert revision(locate(config), config) is None
-
-
-@pytest.mark.parametrize("more", [{"a/0_mask.png": b""}, {"labels.csv": b"file,label\na/0,x\na/1,y\nb/0,x\nb/1,y\n"}])
-def test_class_folders_are_revised_for_what_lies_among_them(more):
-    files = {name: name.encode() for name in names("a/{n}.png", "c/{n}.png")}
-    config = configured("images", source=str(write("source", files | more)))
-    assert revision(locate(config), config) is not None

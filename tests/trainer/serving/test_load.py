@@ -16,6 +16,7 @@ import requests
 from PIL import Image
 
 from pipeline.formats import images
+from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.commands import start
 from tests.support.pictures import encoded, picture
 from tests.support.plain_exports import BrightestChannel, ChannelLabels, Mirror, write_export
@@ -75,7 +76,7 @@ def memory(process, field):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_request_takes_a_gigabyte_and_stalled_connections_block_nobody():
     with server(write_export("export", Mirror, size=256)) as (process, url), contextlib.ExitStack() as stalled:
@@ -94,11 +95,11 @@ def test_no_request_takes_a_gigabyte_and_stalled_connections_block_nobody():
 @pytest.mark.parametrize(("model_class", "name"), [(Mirror, "output_bytes"), (BrightestChannel, None)])
 def test_a_large_file_gets_the_graphs_own_answer(model_class, name, monkeypatch):
     model, turned = LiveModel(write_export("export", model_class, classes="rgb")), Image.Exif()
-    turned[images.EXIF_ORIENTATION] = 6
+    turned[EXIF_ORIENTATION] = 6
     body = files(encoded(photo(90, 60), exif=turned), encoded(photo(8, 8)))
 
     def drawn():
-        rows = (row[name] if name else row for row in model.predict(body)["predictions"])
+        rows = (row[name] if name else row for row in json.loads(model.answer(body))["predictions"])
         return np.concatenate(
             [np.array(Image.open(io.BytesIO(base64.b64decode(row["b64"]))), int).ravel() for row in rows]
         )
@@ -113,6 +114,6 @@ def test_a_batch_in_parts_keeps_its_order_and_a_huge_answer_is_refused(monkeypat
     model = LiveModel(write_export("export", ChannelLabels, classes=list(map(str, range(1000)))))
     monkeypatch.setattr(limits, "PIXELS_A_CALL", 2 * 16 * 16)
     pixels = (np.eye(3, dtype=int)[[2, 0, 1, 1, 2], None, None] * 255).tolist()
-    assert model.predict(json.dumps({"inputs": pixels}).encode())["outputs"]["class_name"] == list("20112")
+    assert json.loads(model.answer(json.dumps({"inputs": pixels}).encode()))["outputs"]["class_name"] == list("20112")
     with pytest.raises(limits.RequestError, match="at most 1998"):
-        model.predict(json.dumps({"inputs": pixels * 400}).encode())
+        model.answer(json.dumps({"inputs": pixels * 400}).encode())

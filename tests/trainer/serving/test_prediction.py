@@ -20,6 +20,7 @@ from tests.support.pictures import encoded, picture, write
 from tests.support.plain_exports import COLOURS, BrightestChannel, ChannelLabels, Mirror, write_export
 from trainer.evaluating.loaded_export import loaded
 from trainer.serving import inference, prediction, table
+from trainer.serving.inference import fit_input
 from trainer.serving.preview import preview
 
 NUMBERS = np.arange(64 * 96).reshape(64, 96) % 96 // 24 % 3  # Four upright bands.
@@ -135,4 +136,4 @@ def test_any_name_is_one_cell_of_text(name):
 @pytest.mark.parametrize("resize", [True, False])
 def test_floats_are_refused_and_never_fitted_as_black(resize):
     with pytest.raises(InputError, match="floats in 0-1"):
-        prediction.fit_input(YELLOW / 255, export_of(Mirror), resize=resize)
+        fit_input(YELLOW / 255, export_of(Mirror), resize=resize)
