@@ -28,6 +28,7 @@ def prepared(tiny, model):
     return ["--config=own.yaml", "--data_dir=data", ENGINE]
 
 
+@pytest.mark.full
 def test_stock_networks_start_from_their_file_and_resume_exactly(tiny):
     from tests.trainer.backbones import stock_model
 

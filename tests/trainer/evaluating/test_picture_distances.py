@@ -1,8 +1,5 @@
-import importlib.util
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +7,11 @@ import pytest
 from matplotlib import cbook
 from PIL import Image
 
-from configs.errors import InputError
 from configs.loader import build_config
 from pipeline.artifacts import pretrained
 from pipeline.dataset import Dataset, Schema
 from pipeline.formats import images
+from tests.references import cases
 from tests.support import backbones
 from tests.support.commands import has_estimator, task
 from tests.support.plain_exports import Mirror
@@ -76,19 +73,12 @@ def test_a_prediction_that_is_not_finite_is_not_scored_as_black(backbone):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not importlib.util.find_spec("torchmetrics"), reason="needs transformers and torchmetrics")
 def test_both_agree_with_transformers_and_torchmetrics_from_the_pixels_on():
-    try:
-        published = pretrained.find("facebook/dinov2-small")
-    except InputError as error:
-        pytest.skip(str(error))
-    np.save("pictures.npy", pictures := photos(5))
-    command = [sys.executable, Path(__file__).with_name("torch_distances.py"), published.folder, "pictures.npy"]
-    expected = json.loads(subprocess.check_output(command).splitlines()[-1])
-    assert distances(published.name, *pictures) == pytest.approx(expected, rel=1e-3)
+    found = distances(cases.published(cases.SCORER).name, *cases.blurred_and_sharp())
+    assert found == pytest.approx(cases.stored("distances"), rel=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_run_scores_without_its_backbones_folder_and_its_export_scores_the_same(tiny):
     engine = "estimator" if has_estimator() else "strategy"
     flags = ["--set=evaluate.kid=true", f"--set=evaluate.kid_backbone={backbones.dinov2('weights')}"]

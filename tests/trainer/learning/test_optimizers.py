@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from configs.schema import Optimizer, Schedule
+from tests.references import cases
 from trainer.learning.optimizers import WeightGroup, orthogonalize, rate_factor
 
 PEERS = {
@@ -69,19 +70,10 @@ def test_muon_matches_the_same_rule_worked_through_singular_values(shape):
     np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
 
-@pytest.mark.slow
 def test_muon_moves_as_pytorch_does():
-    """PyTorch's does not hold the kernel's size, so that is done for it here. It iterates in bfloat16."""
-    torch = pytest.importorskip("torch", minversion="2.9")
-    random = np.random.default_rng(0)
-    start = random.normal(size=(24, 8)).astype(np.float32)
-    ours, theirs = tf.Variable(start), torch.nn.Parameter(torch.tensor(start.T))
+    start, *gradients = cases.muon_steps()
+    ours = tf.Variable(start)
     group = WeightGroup("main", Optimizer(name="muon", learning_rate=0.1, momentum=0.6), "loss", {"w": ours})
-    peer = torch.optim.Muon([theirs], lr=0.1, momentum=0.6, weight_decay=0, ns_steps=3)
-    for step in range(10):
-        gradient = random.normal(size=start.shape).astype(np.float32)
+    for step, gradient in enumerate(gradients):
         group.apply([tf.constant(gradient)], tf.constant(step), tf.constant(1.0))
-        theirs.data *= 8**0.5 / theirs.data.norm()
-        theirs.grad = torch.tensor(gradient.T)
-        peer.step()
-    np.testing.assert_allclose(ours, theirs.detach().numpy().T, atol=4e-3)
+    np.testing.assert_allclose(cases.sample(ours), cases.stored("muon"), atol=4e-3)  # PyTorch iterates in bfloat16.
