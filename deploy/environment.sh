@@ -52,8 +52,9 @@ install_list() {
   echo "Installing deploy/requirements-$1.txt into $venv" >&2
   # Compiling every module up front would take longer than the demo does.
   local pip=("$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --no-deps)
+  ! command -v uv >/dev/null || pip=(uv pip install --python "$venv" --quiet --no-deps)
   { "${pip[@]}" --requirement "$list" && "${pip[@]}" --editable "$checkout"; } >&2 ||
-    fail "The install failed; pip's reason is above. Check the network and the disk, then run this again."
+    fail "The install failed; the reason is above. Check the network and the disk, then run this again."
   echo "$wanted" >"$stamp"
 }
 

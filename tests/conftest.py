@@ -1,4 +1,6 @@
+import gc
 import os
+import re
 
 import pytest
 from hypothesis import settings
@@ -23,6 +25,14 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDLINE_CACHE", str(tmp_path / ".cache"))
 
 
+@pytest.fixture(autouse=True)
+def frozen_leftovers():
+    """The trainer collects garbage when it ends, and would walk all that TensorFlow keeps from earlier tests."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     from tests.support.tiny import TinyRuns
@@ -42,10 +52,29 @@ def cloud(tmp_path, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--full", action="store_true", help="also run the tests marked slow or full")
+    parser.addoption("--expected_skips", help="a regular expression; a skip for any other reason is a failure")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        for item in items:
-            if "slow" in item.keywords:
-                item.add_marker(pytest.mark.skip(reason="slow; --slow runs it"))
+    unwanted = () if config.getoption("--full") else ("full",) if config.getoption("--slow") else ("slow", "full")
+    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def fail_unexpected_skip(report, config):
+    expected = config.getoption("--expected_skips")
+    if expected is not None and report.skipped and not re.search(expected, reason := report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", f"This skip was not expected. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return fail_unexpected_skip((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return fail_unexpected_skip((yield), collector.config)

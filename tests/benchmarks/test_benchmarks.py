@@ -21,6 +21,7 @@ SMALL = {
 }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("preset", SMALL)
 def test_pytorch_computes_the_same_loss_from_the_same_weights(preset):
     torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
@@ -71,6 +72,7 @@ def hand_over(torch, parameters, values):
         parameter.data = torch.from_numpy(value.astype("f"))
 
 
+@pytest.mark.full
 def test_pytorchs_masks_decoder_computes_the_same_loss():
     torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
     from benchmarks.torch_masks import Masks
@@ -91,6 +93,7 @@ def test_pytorchs_masks_decoder_computes_the_same_loss():
     assert found["loss"].item() == pytest.approx(float(expected["loss"]), rel=1e-4)
 
 
+@pytest.mark.full
 def test_pytorchs_sharp_model_computes_the_same_losses(monkeypatch):
     torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
     from benchmarks.torch_sharp import Sharp

@@ -62,7 +62,7 @@ def test_the_wheel_holds_every_file_of_every_package_and_the_command(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", ["wheel", "git"])
+@pytest.mark.parametrize("form", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_an_installed_copy_runs_the_demo_outside_the_checkout(form, tmp_path):
     if form == "wheel":
         package = build_wheel(tmp_path / "built")

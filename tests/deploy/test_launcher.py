@@ -161,7 +161,7 @@ def test_a_preempted_job_goes_on_and_leaves_nothing_behind(apis, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [pytest.param(t, marks=[pytest.mark.full] * (t != "batch")) for t in TARGETS])
 def test_a_failure_gives_the_jobs_code_and_missing_quota_its_cure(apis, target):
     apis.fates = [4, "no quota"]
     launch(target).refused("exit code 4", code=4)
@@ -169,7 +169,7 @@ def test_a_failure_gives_the_jobs_code_and_missing_quota_its_cure(apis, target):
     assert (len(apis.created), apis.alive(), storage.list_files(f"{STATE}/jobs")) == (1, [], [])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_machines_that_never_report_are_not_rented_for_ever(apis):
     apis.fates = ["mute"] * 3
     launch("tpu_vm").refused("ended before it ran anything", "service account")
@@ -257,7 +257,11 @@ def test_shellcheck_passes():
 
     Path("startup.sh").write_text(target.startup_script(target.Launch("a", "gs://b/c", 1, 1), "https://d"))
     Path("shutdown.sh").write_text(virtual_machines.SHUTDOWN_SCRIPT)
-    scripts = [*CHECKOUT.glob("deploy/*.sh"), CHECKOUT / ".ci/run", *Path.cwd().glob("*.sh")]
+    scripts = [
+        *CHECKOUT.glob("deploy/*.sh"),
+        *(CHECKOUT / ".ci" / name for name in ("run", "full", "setup.sh")),
+        *Path.cwd().glob("*.sh"),
+    ]
     finished = subprocess.run(
         ["shellcheck", "--external-sources", *scripts], cwd=CHECKOUT, capture_output=True, text=True
     )

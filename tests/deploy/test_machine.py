@@ -71,7 +71,7 @@ def test_a_users_own_files_train_survive_a_preemption_and_the_machine_deletes_it
     (project / "helper.py").write_text("")
     (project / "denoiser.py").write_text(f"import helper\n{(project / 'denoiser.py').read_text()}")
     shutil.copytree(tiny.folder / "classes", "my $photos")
-    settings = [f"--set=name={NAME}", "--set=data.size=8", "--set=train.checkpoint_every=20", "--train_steps=1500"]
+    settings = [f"--set=name={NAME}", "--set=data.size=8", "--set=train.checkpoint_every=20", "--train_steps=400"]
     machines = Machines(apis, Batch, ["--config=my project/denoiser.yaml", "--source=my $photos", *settings])
     shutil.rmtree(project)
     shutil.rmtree("my $photos")
@@ -96,7 +96,7 @@ def test_a_users_own_files_train_survive_a_preemption_and_the_machine_deletes_it
         part in machines.log() for part in ("The machine is stopping", "Resuming from step", "served as version 1")
     )
     (version,) = Registry(machines.job.root).versions()
-    assert (version.lineage["config"]["name"], version.lineage["step"]) == (NAME, 1500)
+    assert (version.lineage["config"]["name"], version.lineage["step"]) == (NAME, 400)
 
 
 def photos_job(apis, tiny, monkeypatch):
@@ -129,7 +129,7 @@ def test_the_backbone_that_scores_is_uploaded_too(apis, tiny):
     assert pretrained.find(address).digest == pretrained.find("weights").digest
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_machine_trains_on_a_backbone_with_no_hub(apis, tiny, monkeypatch):
     machines = photos_job(apis, tiny, monkeypatch)
     shutil.rmtree("hub")

@@ -24,6 +24,8 @@ PATIENCE_SECONDS = 400  # Only ends a hang.
 needs_estimator = pytest.mark.skipif(not has_estimator(), reason="Estimator exists only on TensorFlow 2.15")
 needs_real_data = pytest.mark.skipif(not REAL_DATA.is_dir(), reason="../shared/data is absent")
 ENGINES = [pytest.param("estimator", marks=needs_estimator), "strategy"]
+# For what the engine has no part in, or what another model already shows on both.
+ONE_ENGINE = [pytest.param("estimator", marks=[needs_estimator, pytest.mark.full]), "strategy"]
 
 
 class Outcome(NamedTuple):

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from configs.loader import load_config, preset_names
 from tests.support import backbones
 
@@ -18,6 +20,10 @@ SHRUNK = {
     "photos_finetune": ["model.backbone=backbone", "data.size=32"],
 }
 PRESETS = [name for name in preset_names() if load_config(name).model.name != "none"]
+ONE_PRESET_A_MODEL = sorted({load_config(name).model.name: name for name in reversed(PRESETS)}.values())
+TRACED_PRESETS = [
+    pytest.param(name, marks=pytest.mark.slow if name in ONE_PRESET_A_MODEL else pytest.mark.full) for name in PRESETS
+]
 
 
 def shrunk(preset, *overrides):

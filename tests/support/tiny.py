@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.commands import call, task
+from tests.support.commands import call, needs_estimator, task
 from tests.support.pictures import pair, picture, write
 
 STEPS = 20
@@ -49,6 +49,15 @@ CONFIGS = {
 KINDS = [
     pytest.param(kind, marks=[pytest.mark.xdist_group(kind), *[pytest.mark.slow] * (kind == "pix2pix")])
     for kind in CONFIGS
+]
+ON_EVERY_ENGINE = ("times_table", "fast_convnet")  # The plainest, and the one with the most kinds of state.
+KINDS_AND_ENGINES = [
+    pytest.param(*kind.values, engine, marks=[*kind.marks, *marks])
+    for kind in KINDS
+    for engine, marks in {
+        "strategy": [],
+        "estimator": [needs_estimator, *[pytest.mark.full] * (kind.values[0] not in ON_EVERY_ENGINE)],
+    }.items()
 ]
 
 

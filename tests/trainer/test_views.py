@@ -44,7 +44,7 @@ def test_a_finished_run_gains_it_in_its_export_with_no_training(tiny):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("split", ["val", "train"])
+@pytest.mark.parametrize("split", ["val", pytest.param("train", marks=pytest.mark.full)])
 def test_photos_scores_on_stored_features_what_its_export_answers(split):
     class_folders("source", train=(6, 6, 6), val=(3, 3, 3))
     shutil.copy("source/train/red/0.jpg", "source/val/blue/wrong.jpg")  # So that no probability is close to 1.

@@ -11,7 +11,7 @@ from configs.loader import load_config
 from pipeline.dataset import Dataset, Schema
 from tests.support.commands import ENGINES, needs_estimator
 from tests.support.tiny import STEPS, assert_close, assert_identical, state
-from trainer.engines import base, loops
+from trainer.engines import loops
 from trainer.inputs.recipe import Recipe
 from trainer.kernels import runtime
 from trainer.running.supervisor import Supervisor
@@ -66,7 +66,7 @@ def test_estimator_keeps_resident_data_on_the_gpu(tiny, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("megabytes", [0, 1024])
+@pytest.mark.parametrize("megabytes", [pytest.param(0, marks=pytest.mark.full), 1024])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_gpus_path_resumes_exactly_and_matches_a_cpus(tiny, monkeypatch, engine, megabytes):
     on_cpu = state(tiny.finished("autoencoder", engine))
@@ -85,7 +85,7 @@ def test_an_engine_leaves_its_callers_state_whole_and_keeps_none_of_it(tiny, mon
     train, after_call, given, alive = engine_class.train, Supervisor.after_call, {}, []
 
     def training(self, recipe, dataset, source, supervisor):
-        given.update({key: np.array(value) for key, value in base.own_state(source).items()})
+        given.update({key: np.array(value) for key, value in source().items()})
         train(self, recipe, dataset, lambda: given, supervisor)
 
     def after_first_call(self, *arguments):

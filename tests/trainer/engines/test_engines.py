@@ -11,8 +11,26 @@ import tensorflow as tf
 
 from configs.loader import load_config
 from pipeline.dataset import Dataset
-from tests.support.commands import ENGINES, finish, free_port, has_estimator, needs_estimator, start_many, task
-from tests.support.tiny import CONFIGS, KINDS, STEPS, assert_close, assert_identical, state
+from tests.support.commands import (
+    ENGINES,
+    ONE_ENGINE,
+    finish,
+    free_port,
+    has_estimator,
+    needs_estimator,
+    start_many,
+    task,
+)
+from tests.support.tiny import (
+    CONFIGS,
+    KINDS,
+    KINDS_AND_ENGINES,
+    ON_EVERY_ENGINE,
+    STEPS,
+    assert_close,
+    assert_identical,
+    state,
+)
 from trainer.inputs import batches
 from trainer.inputs.recipe import Recipe
 from trainer.inputs.streams import training_stream
@@ -22,6 +40,7 @@ from trainer.learning.learner import Learner
 OTHER_PYTHON = os.environ.get("SHARDLINE_OTHER_PYTHON")
 LARGE = ("pix2pix", "convnet")  # Eight copies of their steps are slow to trace.
 WITHOUT_BATCH_NORM = [kind for kind in CONFIGS if kind != "fast_convnet"]
+GROUPS = [ON_EVERY_ENGINE, pytest.param([k for k in CONFIGS if k not in ON_EVERY_ENGINE], marks=pytest.mark.full)]
 
 
 def weights(model_dir):
@@ -58,8 +77,7 @@ def test_both_engines_give_the_same_weights(tiny, kind):
     assert_close(state(tiny.finished(kind, "estimator")), state(tiny.finished(kind, "strategy")))
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "engine"), KINDS_AND_ENGINES)
 def test_a_resumed_run_is_bit_identical_whatever_the_loop_length(tiny, kind, engine):
     tiny.train(kind, "run", "--set=runtime.steps_per_call=5", steps=7, engine=engine).succeeded()
     early = state("run")
@@ -74,20 +92,20 @@ def test_a_resumed_run_is_bit_identical_whatever_the_loop_length(tiny, kind, eng
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("pix2pix")
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_streamed_run_resumes_exactly_and_matches_one_in_memory(tiny, engine, monkeypatch):
-    in_memory = state(tiny.finished("pix2pix", engine))
+@pytest.mark.parametrize("kind", ["autoencoder", pytest.param("pix2pix", marks=pytest.mark.full)])
+def test_a_streamed_run_resumes_exactly_and_matches_one_in_memory(tiny, kind, engine, monkeypatch):
+    in_memory = state(tiny.finished(kind, engine))
     monkeypatch.delattr("trainer.engines.loops.ResidentData")
     for folder, steps in (("resumed", 9), ("resumed", STEPS), ("unbroken", STEPS)):
-        tiny.train("pix2pix", folder, "--set=runtime.memory_megabytes=0", steps=steps, engine=engine).succeeded()
+        tiny.train(kind, folder, "--set=runtime.memory_megabytes=0", steps=steps, engine=engine).succeeded()
     assert_identical(state("resumed"), state("unbroken"))
     # Later TensorFlows round the two graphs differently, by about 1e-7.
     (assert_identical if has_estimator() else assert_close)(state("resumed"), in_memory)
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(*k.values, marks=[*k.marks, *[pytest.mark.slow] * (k.values[0] in LARGE)]) for k in KINDS]
+    "kind", [pytest.param(*k.values, marks=[*k.marks, *[pytest.mark.full] * (k.values[0] in LARGE)]) for k in KINDS]
 )
 def test_eight_replicas_match_one_device(tiny, kind):
     outcome = tiny.train(kind, "run", "--set=runtime.cpu_replicas=8").succeeded()
@@ -98,7 +116,7 @@ def test_eight_replicas_match_one_device(tiny, kind):
         assert_close(weights("run"), in_shares(tiny, kind, 8))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_moving_statistics_follow_the_whole_batch_and_resume_exactly(tiny):
     """What the first normalisation is given does not depend on the shares, so its mean must be one device's."""
     for folder, replicas, steps in (("one", 1, 1), ("resumed", 8, 1)):
@@ -133,36 +151,40 @@ def cluster(ports, index):
 
 
 @pytest.mark.slow
-def test_two_workers_match_one_device_and_only_the_chief_writes(tiny, tmp_path):
+@pytest.mark.parametrize("kinds", GROUPS)
+def test_two_workers_match_one_device_and_only_the_chief_writes(tiny, kinds, tmp_path):
     ports = [free_port(), free_port()]
     workers = [
-        start_many([tiny.flags(kind, f"worker{index}/{kind}") for kind in CONFIGS], environment=cluster(ports, index))
+        start_many([tiny.flags(kind, f"worker{index}/{kind}") for kind in kinds], environment=cluster(ports, index))
         for index in range(2)
     ]
     for worker in workers:
         assert "2 CPU replicas" in finish(worker).succeeded().text
     assert not (tmp_path / "worker1").exists()
-    for kind in WITHOUT_BATCH_NORM:
-        assert_close(state(f"worker0/{kind}"), state(tiny.finished(kind)))
-    assert_close(weights("worker0/fast_convnet"), in_shares(tiny, "fast_convnet", 2))
+    for kind in kinds:
+        if kind in WITHOUT_BATCH_NORM:
+            assert_close(state(f"worker0/{kind}"), state(tiny.finished(kind)))
+        else:
+            assert_close(weights(f"worker0/{kind}"), in_shares(tiny, kind, 2))
 
 
 @pytest.mark.slow
 @needs_estimator
 @pytest.mark.skipif(not OTHER_PYTHON, reason="SHARDLINE_OTHER_PYTHON names no Python with the current stack")
-def test_a_run_moves_to_the_current_stack_and_back(tiny):
-    for kind in CONFIGS:
+@pytest.mark.parametrize("kinds", GROUPS)
+def test_a_run_moves_to_the_current_stack_and_back(tiny, kinds):
+    for kind in kinds:
         tiny.train(kind, kind, steps=6, engine="estimator").succeeded()
-    there = finish(start_many([tiny.flags(kind, kind, steps=13) for kind in CONFIGS], python=OTHER_PYTHON))
-    assert there.succeeded().text.count("Resuming from step 6") == len(CONFIGS)
-    for kind in CONFIGS:
+    there = finish(start_many([tiny.flags(kind, kind, steps=13) for kind in kinds], python=OTHER_PYTHON))
+    assert there.succeeded().text.count("Resuming from step 6") == len(kinds)
+    for kind in kinds:
         assert "Resuming from step 13" in tiny.train(kind, kind, engine="estimator").succeeded().text
         assert_close(state(kind), state(tiny.finished(kind, "estimator")))
 
 
 @pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ONE_ENGINE)
 def test_bfloat16_computes_differently_but_keeps_float32_weights(tiny, engine):
     tiny.train("pix2pix", "run", "--set=runtime.precision=bfloat16", engine=engine).succeeded()
     mixed, plain = state("run"), state(tiny.finished("pix2pix", engine))

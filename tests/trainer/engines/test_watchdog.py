@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.artifacts.saved_run import checkpoint_steps
-from tests.support.commands import ENGINES, run
+from tests.support.commands import ONE_ENGINE, run
 from trainer.engines import watchdog
 
 # Its fourth step never returns from TensorFlow, like a TPU's whose infeed has failed.
@@ -29,7 +29,7 @@ class Stalling(TimesTable):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ONE_ENGINE)
 def test_a_stalled_step_ends_the_process_with_a_message(tiny, engine):
     Path("stalling.py").write_text(STALLING_MODEL)
     flags = ["--set=model.name=stalling.py:Stalling", "--set=train={checkpoint_every: 2, stall_seconds: 20}"]

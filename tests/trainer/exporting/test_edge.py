@@ -25,12 +25,13 @@ np.savez("result.npz", **{name: x.numpy() for name, x in zip(names, result if le
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
     [
-        pytest.param("pix2pix", marks=[pytest.mark.xdist_group("pix2pix"), pytest.mark.slow]),
-        pytest.param("autoencoder", marks=pytest.mark.xdist_group("autoencoder")),
-        pytest.param("fast_convnet", marks=[pytest.mark.xdist_group("fast_convnet"), pytest.mark.slow]),
+        pytest.param("pix2pix", marks=[pytest.mark.xdist_group("pix2pix"), pytest.mark.full]),
+        pytest.param("autoencoder", marks=[pytest.mark.xdist_group("autoencoder"), pytest.mark.full]),
+        pytest.param("fast_convnet", marks=pytest.mark.xdist_group("fast_convnet")),
     ],
 )
 def test_every_format_matches_the_saved_model(tiny, kind):

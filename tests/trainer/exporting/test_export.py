@@ -19,9 +19,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from configs.loader import load_config
 from pipeline.dataset import Schema
 from pipeline.formats import images
-from tests.support.commands import CHECKOUT, ENGINES, snapshot, task
+from tests.support.commands import CHECKOUT, snapshot, task
 from tests.support.pictures import encoded, examples, picture, write
-from tests.support.tiny import KINDS, STEPS, state
+from tests.support.tiny import KINDS, KINDS_AND_ENGINES, STEPS, state
 from trainer.learning.built_model import BuiltModel
 
 
@@ -38,8 +38,7 @@ def stacked(tiny, kind, field):
     return np.stack([example[field] for example in examples("val", tiny.data(kind)).values()])
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kind", "engine"), KINDS_AND_ENGINES)
 def test_every_kind_evaluates_and_exports_on_every_engine(tiny, kind, engine):
     model_dir = tiny.exported(kind, engine)
     expected = {"pix2pix": ("val", 7), "times_table": ("train", 81)}.get(kind, ("val", 21))

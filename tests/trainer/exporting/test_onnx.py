@@ -8,29 +8,29 @@ import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import shardline
 from configs.errors import InputError
-from configs.loader import load_config
 from pipeline.artifacts import exports
 from pipeline.dataset import Schema
 from tests.support import photos
 from tests.support.commands import CHECKOUT, call, run_here, task
 from tests.support.files import exif
 from tests.support.pictures import encoded, picture
-from tests.support.presets import PRESETS, shrunk
+from tests.support.presets import ONE_PRESET_A_MODEL, shrunk
 from trainer.exporting.edge import litert, onnx_file
 from trainer.learning.built_model import BuiltModel
 
-ONE_PRESET_A_MODEL = sorted({load_config(name).model.name: name for name in reversed(PRESETS)}.values())
 ON_BACKBONES = ("facades_sharp", "masks", "masks_finetune", "photos", "photos_finetune")
 
 
 def stirred(config):
     """An untrained model often answers alike to everything, which any file would match."""
+    keras.utils.set_random_seed(0)
     built = BuiltModel(config, Schema.from_config(config.data, classes=("a", "b", "c") * (config.data.kind != "pairs")))
     random, reach = np.random.default_rng(0), 0.6 if "convnet" in config.model.name else 0.1
     for variable in built.variables.values():

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from configs.loader import load_config
@@ -44,7 +45,8 @@ def test_each_field_is_treated_by_its_kind():
         np.testing.assert_array_equal(batch[name], stored[name])
 
 
+@pytest.mark.skipif(not placement.has_gpu_kernels(), reason="this TensorFlow is built without CUDA")
 def test_no_kind_takes_a_gpus_step_through_the_host():
     specs = {name: spec for name, spec in SPECS.items() if name != "label"}
     graph = tf.function(prepare, autograph=False).get_concrete_function(specs).graph
-    assert not placement.has_gpu_kernels() or placement.find_obstacles(graph) == []
+    assert placement.find_obstacles(graph) == []

@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tests.support import backbones, photos
-from tests.support.commands import ENGINES, call, run_here, task
+from tests.support.commands import ONE_ENGINE, call, run_here, task
 from tests.support.masks import VOID, fibres
 from tests.support.presets import shrunk
 from tests.support.tiny import assert_identical, state
@@ -91,7 +91,7 @@ def test_thin_grey_fibres_are_learned_served_and_predicted_at_their_own_size(mon
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ONE_ENGINE)
 def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine):
     fibres("source", train=6, val=2)
     flags = ["--mode=train", f"--engine={engine}"]

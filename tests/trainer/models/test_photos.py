@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support import backbones
-from tests.support.commands import ENGINES, call, needs_estimator, run_here, snapshot, task
+from tests.support.commands import ONE_ENGINE, call, needs_estimator, run_here, task
 from tests.support.photos import COLOURS, class_folders, small, tagged
 from tests.support.tiny import assert_close, assert_identical, state
 from trainer.running import frozen_features
@@ -82,7 +82,7 @@ def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch)
     assert "frozen features of 45 photos" in train("fourth").succeeded().text
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_bfloat16_features_are_for_training_alone_and_are_recorded_and_checked(monkeypatch):
     class_folders("source", **USUAL)
     with monkeypatch.context() as patch:
@@ -99,7 +99,7 @@ FINE_TUNED = {"preset": "photos_finetune", "backbone": backbones.resnet, "steps"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ONE_ENGINE)
 @pytest.mark.parametrize("options", [{}, FINE_TUNED], ids=["photos", "photos_finetune"])
 def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine, options):
     class_folders("source", **USUAL)
@@ -113,7 +113,7 @@ def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine, o
 
 @pytest.mark.slow
 @needs_estimator
-@pytest.mark.parametrize("backbone", [backbones.dinov2, backbones.resnet])
+@pytest.mark.parametrize("backbone", [backbones.dinov2, pytest.param(backbones.resnet, marks=pytest.mark.full)])
 def test_fine_tuning_moves_the_later_layers_alone_and_alike_on_both_engines(backbone):
     class_folders("source", **USUAL)
     config = small("photos_finetune", backbone, steps=20)
@@ -160,7 +160,7 @@ def test_several_labels_get_thresholds_from_val_and_lists_in_the_export_and_the_
     task("--config=images", "--source=source", "--model_dir=other").refused("--config=photos")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_rare_class_gets_more_of_its_due_than_without_class_balance():
     class_folders("source", train=(100, 100, 2), val=(10, 10, 10))
     losses = []
@@ -179,8 +179,8 @@ def test_without_val_the_test_split_chooses_nothing():
     train("run", "--set=data.val_fraction=0", mode="all").succeeded()
     assert json.loads(Path("run/metrics.json").read_text())["step"] == 60
     defaults = state("run")
-    for content in snapshot("run/calibrations").values():
-        assert all(defaults[key].tolist() == values for key, values in json.loads(content)["values"].items())
+    calibrated = json.loads(Path("run/calibrations/60.json").read_text())["values"]
+    assert calibrated and calibrated == {key: defaults[key].tolist() for key in calibrated}
 
 
 def test_augmenting_frozen_features_is_refused():

@@ -12,7 +12,7 @@ from configs.errors import InputError
 from pipeline.artifacts import exports
 from pipeline.dataset import Schema
 from tests.support import backbones
-from tests.support.commands import ENGINES, call, run_here, task
+from tests.support.commands import ONE_ENGINE, call, run_here, task
 from tests.support.pictures import picture, write
 from tests.support.presets import SHRUNK, shrunk
 from tests.support.tiny import assert_identical, state
@@ -83,7 +83,7 @@ def test_sizes_that_the_generator_cannot_halve_are_refused(setting, phrase):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ONE_ENGINE)
 def test_a_resumed_run_is_bit_identical(engine):
     write_pairs(lambda pixels: np.uint8(255 * pixels))
     common = [*flags("facades_sharp"), "--mode=train", f"--engine={engine}"]

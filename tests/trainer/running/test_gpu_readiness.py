@@ -1,4 +1,4 @@
-"""Every preset's real step, against TensorFlow's registry of GPU kernels. No GPU is needed, and none is used."""
+"""A preset's real step, against TensorFlow's registry of GPU kernels. No GPU is needed, and none is used."""
 
 import shutil
 from pathlib import Path
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.support import backbones
 from tests.support.commands import CHECKOUT, call
-from tests.support.presets import PRESETS, shrunk
+from tests.support.presets import TRACED_PRESETS, shrunk
 from trainer import randomness
 from trainer.engines import loops
 from trainer.inputs import batches
@@ -18,15 +18,13 @@ from trainer.running.gpu_readiness import TracedStep
 
 pytestmark = pytest.mark.skipif(not placement.has_gpu_kernels(), reason="this TensorFlow is built without CUDA")
 
-QUICK = ("images",)
-
 
 def traced(preset, *overrides):
     config = shrunk(preset, *overrides)
     return TracedStep(config, step_schema(config))
 
 
-@pytest.mark.parametrize("preset", [pytest.param(p, marks=() if p in QUICK else pytest.mark.slow) for p in PRESETS])
+@pytest.mark.parametrize("preset", TRACED_PRESETS)
 def test_a_presets_step_stays_on_the_gpu_and_compiles(preset):
     step = traced(preset)
     assert step.obstacles() == []
@@ -41,7 +39,7 @@ def test_a_fine_tuned_resnet_stays_on_the_gpu_and_compiles():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fill", ["reflect", "constant"])
+@pytest.mark.parametrize("fill", [pytest.param("reflect", marks=pytest.mark.full), "constant"])
 def test_every_augmentation_and_option_of_the_step_stays_on_the_gpu(fill):
     amounts = {"crop_area": 0.5, "enlarge": 1.2, "rotate_degrees": 9, "fill": fill, "nearest_fields": "[input]"}
     amounts |= dict.fromkeys(("brightness", "contrast", "saturation", "hue"), 0.1)
@@ -70,7 +68,7 @@ def _int32_draw(random, low, high):
     ],
     ids=["labels", "plan", "augmentation"],
 )
-def test_the_first_releases_uses_of_int32_would_fail(monkeypatch, fault, phrase):
+def test_a_use_of_int32_that_needs_the_host_is_found(monkeypatch, fault, phrase):
     monkeypatch.setattr(*fault)
     assert phrase in "\n".join(traced("mnist_autoencoder", "augment.shift_pixels=2").obstacles())
 

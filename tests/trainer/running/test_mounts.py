@@ -30,6 +30,7 @@ def mount(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.full
 def test_a_model_dir_resumes_to_the_same_weights_and_exports(tiny, mount):
     model_dir = mount / "run"
     commands = [tiny.flags("times_table", model_dir, steps=7), [f"--model_dir={model_dir}", f"--train_steps={STEPS}"]]

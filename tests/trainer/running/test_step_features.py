@@ -7,23 +7,30 @@ import numpy as np
 import pytest
 
 from pipeline.artifacts.saved_run import checkpoint_steps
-from tests.support.commands import ENGINES, needs_estimator, task
-from tests.support.tiny import STEPS, assert_close, assert_identical, state
+from tests.support.commands import ENGINES, ONE_ENGINE, needs_estimator, task
+from tests.support.tiny import assert_close, assert_identical, state
 from tests.trainer.running.features import EVERY_FEATURE
 from trainer.learning.checkpoints import chosen_state
+from trainer.learning.loss_scale import FIRST_SCALE
 
 FLOAT16 = "--set=runtime.precision=float16"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("kind", ["times_table", "fast_convnet"])
-def test_with_every_feature_and_float16_a_resumed_run_is_bit_identical(tiny, kind, engine):
-    for folder, steps in (("resumed", 3), ("resumed", STEPS), ("unbroken", STEPS)):
-        tiny.train(kind, folder, *EVERY_FEATURE, FLOAT16, steps=steps, engine=engine).succeeded()
+@pytest.mark.parametrize(
+    ("kind", "overflows"), [("times_table", 8), pytest.param("fast_convnet", 0, marks=pytest.mark.full)]
+)
+def test_with_every_feature_and_float16_a_resumed_run_is_bit_identical(tiny, kind, overflows, engine):
+    """The table's run is broken while its loss scale is still falling."""
+    flags = [*EVERY_FEATURE, FLOAT16, "--set=schedule.total_steps=80"]
+    for folder, steps in (("resumed", 3), ("resumed", 80), ("unbroken", 80)):
+        tiny.train(kind, folder, *flags, steps=steps, engine=engine).succeeded()
     assert_identical(state("resumed"), state("unbroken"))
     assert Path("resumed/history.json").read_text() == Path("unbroken/history.json").read_text()
-    assert state("resumed")["loss_scale/skipped_steps"] in (range(4, 15) if kind == "times_table" else range(15))
+    skipped = state("resumed")["loss_scale/skipped_steps"]
+    assert abs(skipped - overflows) <= 1  # Another CPU may round one sum past float16's limit.
+    assert state("resumed")["loss_scale/scale"] == FIRST_SCALE / 2**skipped
 
 
 @pytest.mark.slow
@@ -36,7 +43,7 @@ def test_replicas_skip_the_same_steps_and_take_the_same_ones(tiny):
     assert_close(state("on8"), state("on1"))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_batch_norm_is_accumulated_and_averaged_on_replicas(tiny):
     tiny.train("fast_convnet", "run", *EVERY_FEATURE, "--set=runtime.cpu_replicas=8", "--batch_size=32").succeeded()
     found = state("run")
@@ -46,7 +53,7 @@ def test_batch_norm_is_accumulated_and_averaged_on_replicas(tiny):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ONE_ENGINE)
 def test_a_run_may_move_to_float16_and_back(tiny, engine):
     tiny.train("times_table", "run", steps=2, engine=engine).succeeded()
     text = tiny.train("times_table", "run", FLOAT16, steps=14, engine=engine).succeeded().text

@@ -10,7 +10,7 @@ import pytest
 from tests.support import backbones
 from tests.support.commands import CHECKOUT, call
 from tests.support.photos import small
-from tests.support.presets import PRESETS, shrunk
+from tests.support.presets import TRACED_PRESETS, shrunk
 from tests.support.tiny import CONFIGS
 from trainer.inputs.recipe import Recipe
 from trainer.kernels.runtime import has_estimator
@@ -27,9 +27,8 @@ def check(*flags):
     return call("trainer.tpu_check", *flags)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(has_estimator(), reason="the TPU check needs the current stack")
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", TRACED_PRESETS)
 def test_a_presets_step_lowers_with_static_shapes_and_crosses_replicas(preset):
     config = shrunk(preset, "train.batch_size=16")
     text = lower_step(Learner(Recipe(config, step_schema(config), 16, 1000)), 2, 8)
