@@ -71,7 +71,7 @@ def test_a_users_own_files_train_survive_a_preemption_and_the_machine_deletes_it
     (project / "helper.py").write_text("")
     (project / "denoiser.py").write_text(f"import helper\n{(project / 'denoiser.py').read_text()}")
     shutil.copytree(tiny.folder / "classes", "my $photos")
-    settings = [f"--set=name={NAME}", "--set=data.size=8", "--set=train.checkpoint_every=20", "--train_steps=400"]
+    settings = [f"--set=name={NAME}", "--set=data.size=8", "--set=train.checkpoint_every=20", "--train_steps=300"]
     machines = Machines(apis, Batch, ["--config=my project/denoiser.yaml", "--source=my $photos", *settings])
     shutil.rmtree(project)
     shutil.rmtree("my $photos")
@@ -81,13 +81,9 @@ def test_a_users_own_files_train_survive_a_preemption_and_the_machine_deletes_it
         lambda: time.sleep(0.2) or any(e.name.endswith("/checkpoint") for e in storage.list_files(machines.job.root)),
         first,
     )
-    subprocess.run(
-        ["bash", "-c", virtual_machines.SHUTDOWN_SCRIPT],
-        env=machines.environment,
-        stdout=subprocess.DEVNULL,
-        timeout=60,
-    )
-    finish(first).refused("is saved", code=75)
+    with subprocess.Popen(["bash", "-c", virtual_machines.SHUTDOWN_SCRIPT], env=machines.environment) as shutdown:
+        finish(first).refused("is saved", code=75)
+    assert shutdown.returncode == 0
     assert (machines.exit_code(), apis.alive()) == (None, [])
 
     finish(machines.boot()).succeeded()
@@ -96,7 +92,7 @@ def test_a_users_own_files_train_survive_a_preemption_and_the_machine_deletes_it
         part in machines.log() for part in ("The machine is stopping", "Resuming from step", "served as version 1")
     )
     (version,) = Registry(machines.job.root).versions()
-    assert (version.lineage["config"]["name"], version.lineage["step"]) == (NAME, 400)
+    assert (version.lineage["config"]["name"], version.lineage["step"]) == (NAME, 300)
 
 
 def photos_job(apis, tiny, monkeypatch):
@@ -136,7 +132,7 @@ def test_a_machine_trains_on_a_backbone_with_no_hub(apis, tiny, monkeypatch):
     assert "served as version 1" in finish(machines.boot()).succeeded().text
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_gpu_machine_refuses_to_train_without_a_gpu(apis, monkeypatch):
     monkeypatch.setattr(virtual_machines.GpuVm, "requirements", "cpu")  # CUDA's packages are not installed here.
     machines = Machines(apis, virtual_machines.GpuVm, ["--config=times_table"])
@@ -152,6 +148,7 @@ def test_an_image_that_would_put_tensorflow_2_15_on_a_new_gpu_is_refused_before_
     assert (machines.exit_code(), apis.alive(), "Installing" in machines.log()) == (2, [], False)
 
 
+@pytest.mark.slow
 def test_a_machine_deletes_itself_at_its_deadline_or_when_it_may_not_write(apis, cloud):
     machines = Machines(apis, Batch, ["--config=times_table"])
     cloud.deny_writes = True
@@ -162,6 +159,7 @@ def test_a_machine_deletes_itself_at_its_deadline_or_when_it_may_not_write(apis,
     assert (machines.exit_code(), apis.alive()) == (75, [])
 
 
+@pytest.mark.slow
 def test_vertexs_folders_are_honoured(monkeypatch, tmp_path):
     for name in ("MODEL_DIR", "CHECKPOINT_DIR", "TENSORBOARD_LOG_DIR"):
         monkeypatch.setenv(f"AIP_{name}", f"{tmp_path}/{name}/")

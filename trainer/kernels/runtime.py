@@ -72,7 +72,21 @@ def _set_variables(tpu: Tpu | None) -> None:
         os.environ.setdefault("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", importlib.import_module("libtpu").get_library_path())
 
 
+def import_matplotlib() -> None:
+    """Its import fails if MPLBACKEND names a backend that is not installed, as Colab's does outside its kernel."""
+    if "matplotlib" in sys.modules or "MPLBACKEND" not in os.environ:
+        return
+    backend = os.environ.pop("MPLBACKEND")
+    try:
+        import matplotlib
+    finally:
+        os.environ["MPLBACKEND"] = backend
+    with contextlib.suppress(ValueError):  # We draw with no backend, but the caller's own plots need theirs.
+        matplotlib.rcParams["backend"] = backend
+
+
 def _import_tensorflow() -> Any:
+    import_matplotlib()  # Keras 3 would import it unguarded.
     try:
         import keras  # noqa: F401
         import tensorflow as tf

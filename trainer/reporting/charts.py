@@ -1,16 +1,14 @@
 """Charts as PNG bytes. Matplotlib is imported on first use, and needs no display."""
 
-import contextlib
 import io
-import os
-import sys
 from typing import Any
 
 from pipeline.artifacts.history import History
+from trainer.kernels.runtime import import_matplotlib
 
 
 def new_figure(title: str, width: float, height: float) -> Any:
-    _import_matplotlib()
+    import_matplotlib()
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(width, height), dpi=100, layout="constrained")
@@ -35,16 +33,3 @@ def loss_curves(history: History) -> bytes:
         axes.set(xlabel="step", title=name, yscale="log" if 0 < 30 * min(values) < max(values) else "linear")
         axes.grid(alpha=0.3)
     return to_png(figure)
-
-
-def _import_matplotlib() -> None:
-    """Its import fails if MPLBACKEND names a backend that is not installed, as Colab's does outside its kernel."""
-    if "matplotlib" in sys.modules or "MPLBACKEND" not in os.environ:
-        return
-    backend = os.environ.pop("MPLBACKEND")
-    try:
-        import matplotlib
-    finally:
-        os.environ["MPLBACKEND"] = backend
-    with contextlib.suppress(ValueError):  # We draw with no backend, but the caller's own plots need theirs.
-        matplotlib.rcParams["backend"] = backend
