@@ -129,7 +129,7 @@ def test_speed_is_against_the_baselines_best_row_whichever_way_the_unit_runs():
         assert "| ours | 1 | 0.5 to 9 |" in tables.table(samples, "peer")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_run_writes_json_a_table_and_a_chart_and_names_who_could_not_run(monkeypatch):
     real = suite.BENCHMARKS["times_table"]
 

@@ -25,6 +25,10 @@ AWKWARD = """--set=name=it's "my" $HOME $(run) `x`"""
 STATE = f"gs://{BUCKET}/shardline"
 
 
+def in_ci(*chosen):
+    return [pytest.param(target, marks=[pytest.mark.full] * (target not in chosen)) for target in TARGETS]
+
+
 def launch(target, *own, pipeline=("--config=times_table",)):
     return call("deploy.launcher.__main__", target, *PLACE, *own, "--", *pipeline)
 
@@ -129,7 +133,7 @@ def test_mistakes_are_caught_before_gcloud_is_called(cloud, monkeypatch, target,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", in_ci("tpu_vm", "batch"))
 def test_a_preempted_job_goes_on_and_leaves_nothing_behind(apis, target):
     apis.fates = ["preempted", 0]
     text = launch(target, "--spot", "--max_hours=2").succeeded().text
@@ -161,7 +165,7 @@ def test_a_preempted_job_goes_on_and_leaves_nothing_behind(apis, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", [pytest.param(t, marks=[pytest.mark.full] * (t != "batch")) for t in TARGETS])
+@pytest.mark.parametrize("target", in_ci("vertex"))
 def test_a_failure_gives_the_jobs_code_and_missing_quota_its_cure(apis, target):
     apis.fates = [4, "no quota"]
     launch(target).refused("exit code 4", code=4)

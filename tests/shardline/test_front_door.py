@@ -105,7 +105,7 @@ def test_an_interrupted_call_waits_for_its_checkpoint():
     assert list(Path("root").glob("model/*/model.ckpt-*.json"))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_notebook_sees_progress_and_our_exceptions(monkeypatch):
     from nbclient import NotebookClient
     from nbformat import v4

@@ -45,12 +45,12 @@ CONFIGS = {
     },
     "times_table": {"base": "times_table"},
 }
-# Tests of one kind run on one worker, so that they share its finished runs. A GAN's step is slow to trace.
+ON_EVERY_ENGINE = ("times_table", "fast_convnet")  # The plainest, and the one with the most kinds of state.
+# Tests of one kind run on one worker, so that they share its finished runs.
 KINDS = [
-    pytest.param(kind, marks=[pytest.mark.xdist_group(kind), *[pytest.mark.slow] * (kind == "pix2pix")])
+    pytest.param(kind, marks=[pytest.mark.xdist_group(kind), *[pytest.mark.slow] * (kind not in ON_EVERY_ENGINE)])
     for kind in CONFIGS
 ]
-ON_EVERY_ENGINE = ("times_table", "fast_convnet")  # The plainest, and the one with the most kinds of state.
 KINDS_AND_ENGINES = [
     pytest.param(*kind.values, engine, marks=[*kind.marks, *marks])
     for kind in KINDS

@@ -74,7 +74,7 @@ def test_a_library_s_own_error_for_a_full_disk_is_explained(capsys):
         outcome(lambda: fail(RuntimeError("a fault of ours")), capsys)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_full_temporary_folder_is_named(tmp_path):
     (tmp_path / "small").mkdir()
     mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=24k none small && exec "$@"', "sh"]

@@ -91,7 +91,7 @@ def test_untouched_shards_are_not_read_but_damage_that_a_reader_finds_is_repaire
     Dataset.open("data").verify()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_worker_processes_are_quiet_and_ignore_a_users_own_pipeline_file():
     source, config = write("source", photos(range(300))), ["--config=photos", *SMALL[:2]]
     prepare(source, config=config).succeeded()

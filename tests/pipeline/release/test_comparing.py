@@ -91,6 +91,7 @@ def test_several_labels_are_compared_on_the_labels_that_both_know():
     assert "beyond noise" in checks("noise")[0].text
 
 
+@pytest.mark.full
 def test_a_users_own_masks_are_compared_when_a_class_comes_and_when_it_goes():
     def run(classes, steps):
         files = {}

@@ -70,6 +70,7 @@ def test_the_gate_refuses_an_export_that_does_not_match_its_checkpoint(calls):
     run().refused("output of serving_default is not what the checkpoint predicts", code=4)
 
 
+@pytest.mark.slow
 def test_rolling_back_serves_a_copy_and_a_rerun_does_not_undo_it(calls, monkeypatch):
     for steps in (5, 50, 200):
         run(steps=steps).succeeded()
@@ -92,6 +93,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last_file", ["metrics.json", "shardline.json", "stages.json", "lineage.json", "report.html"])
 def test_stopped_in_any_stage_the_same_command_finishes(calls, last_file, monkeypatch):
     move_in = storage.move_in
@@ -110,6 +112,7 @@ def test_stopped_in_any_stage_the_same_command_finishes(calls, last_file, monkey
     assert os.listdir("root/serving") == ["1"]
 
 
+@pytest.mark.slow
 def test_in_a_bucket_half_a_version_is_never_listed(calls, cloud, monkeypatch):
     root, copy_in = cloud.url("root"), storage.copy_in
 

@@ -46,6 +46,7 @@ def scripted(monkeypatch, *rates):
     return [f"--search={RATE}=choice:{','.join(rates)}", f"--trials={len(rates) + 1}"]
 
 
+@pytest.mark.slow
 def test_val_chooses_hopeless_trials_stop_a_diverged_one_is_passed_over_and_the_best_is_served_as_it_is(
     calls, monkeypatch
 ):
@@ -123,7 +124,7 @@ def test_failures_of_the_machine_use_up_no_search(monkeypatch):
     assert statuses() == ["finished", "failed", "failed", *["finished"] * 3]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_two_workers_share_a_search_and_one_finishes_the_trial_of_the_other_when_it_is_killed():
     flags = [*TABLE, "--root=root", "--trials=3", f"--search={RATE}=log:0.03:0.2"]
     workers = [start("pipeline.tune", *flags, start_new_session=True) for _ in range(2)]
@@ -152,6 +153,7 @@ def test_photos_own_space_shares_one_set_of_features_and_never_sees_test(calls):
     assert not list(Path("root").glob("model/*/evaluations/test"))
 
 
+@pytest.mark.slow
 def test_in_a_bucket_an_interrupted_search_goes_on_and_its_best_config_is_read_where_it_lies(cloud, monkeypatch):
     def run_module(module, arguments):
         ran.append(next(word for word in arguments if word.startswith("--model_dir=")).partition("=")[2])

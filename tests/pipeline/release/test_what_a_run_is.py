@@ -23,6 +23,7 @@ def folders():
     return len(os.listdir("root/model"))
 
 
+@pytest.mark.slow
 def test_another_precision_goes_on_with_a_record_or_trains_anew(root, calls):
     half = "--set=runtime.precision=bfloat16"
     text = task("--model_dir=root", half, "--mode=train", "--engine=strategy").succeeded().text

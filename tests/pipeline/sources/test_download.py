@@ -72,7 +72,7 @@ def test_offline_the_message_says_how_to_pass_a_source(monkeypatch):
     call("pipeline.prepare", "--config=mnist_autoencoder").refused("no connection", "--source=PATH")
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @needs_real_data
 def test_the_real_mnist_and_facades_download_themselves(server):
     server.files = {path.name: path.read_bytes() for path in REAL_DATA.glob("mnist/*.gz")}

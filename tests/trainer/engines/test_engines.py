@@ -38,7 +38,10 @@ from trainer.learning.built_model import read_variables, write_variables
 from trainer.learning.learner import Learner
 
 OTHER_PYTHON = os.environ.get("SHARDLINE_OTHER_PYTHON")
-LARGE = ("pix2pix", "convnet")  # Eight copies of their steps are slow to trace.
+LARGE = ("pix2pix", "convnet")  # Their steps are slow to trace.
+SMALL_KINDS_IN_CI = [
+    pytest.param(*k.values, marks=[*k.marks, *[pytest.mark.full] * (k.values[0] in LARGE)]) for k in KINDS
+]
 WITHOUT_BATCH_NORM = [kind for kind in CONFIGS if kind != "fast_convnet"]
 GROUPS = [ON_EVERY_ENGINE, pytest.param([k for k in CONFIGS if k not in ON_EVERY_ENGINE], marks=pytest.mark.full)]
 
@@ -71,8 +74,9 @@ def in_shares(tiny, kind, replicas):
     return read_variables(learner.built.variables)
 
 
+@pytest.mark.slow
 @needs_estimator
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", SMALL_KINDS_IN_CI)
 def test_both_engines_give_the_same_weights(tiny, kind):
     assert_close(state(tiny.finished(kind, "estimator")), state(tiny.finished(kind, "strategy")))
 
@@ -104,9 +108,8 @@ def test_a_streamed_run_resumes_exactly_and_matches_one_in_memory(tiny, kind, en
     (assert_identical if has_estimator() else assert_close)(state("resumed"), in_memory)
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(*k.values, marks=[*k.marks, *[pytest.mark.full] * (k.values[0] in LARGE)]) for k in KINDS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", SMALL_KINDS_IN_CI)
 def test_eight_replicas_match_one_device(tiny, kind):
     outcome = tiny.train(kind, "run", "--set=runtime.cpu_replicas=8").succeeded()
     assert "8 CPU replicas" in outcome.text
@@ -129,6 +132,7 @@ def test_moving_statistics_follow_the_whole_batch_and_resume_exactly(tiny):
     assert_identical(state("resumed"), state("unbroken"))
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("autoencoder")
 def test_eight_replicas_evaluate_as_one_does(tiny):
     shutil.copytree(tiny.finished("autoencoder"), "run")

@@ -173,6 +173,7 @@ def test_a_batch_that_the_cores_do_not_divide_names_the_nearest_that_do(tiny, mo
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.values[0] != "fast_convnet"])
 def test_shards_average_their_gradients(tiny, kind, monkeypatch):
     """The optimizers' slots hold the gradient's size, so a sum in place of a mean would double them."""

@@ -35,6 +35,7 @@ def test_every_kind_of_model_gets_examples_intervals_and_a_baseline(tiny, kind):
     assert {exhibit.id for exhibit in evaluations.read_mistakes(str(model_dir), found.split).exhibits} <= set(ids)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
 def test_pairs_are_set_against_the_better_of_the_mean_picture_and_their_input(tiny):
     model_dir, data_dir = tiny.exported("pix2pix"), tiny.data("pix2pix")
@@ -55,6 +56,7 @@ def test_pairs_are_set_against_the_better_of_the_mean_picture_and_their_input(ti
     assert [picture.role for picture in worst.pictures] == ["input", "prediction", "truth"]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("autoencoder")
 def test_an_autoencoder_is_not_set_against_its_own_input(tiny):
     assert list(evaluations.read(str(tiny.exported("autoencoder"))).baselines) == ["the mean picture"]
@@ -126,6 +128,7 @@ class Stubborn(Model):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("convnet")
 def test_a_users_model_that_knows_nothing_only_ties_with_its_baseline(tiny):
     """It ranks by a number from summarize(), and has an output with the truth's name."""

@@ -58,6 +58,7 @@ def test_every_kind_evaluates_and_exports_on_every_engine(tiny, kind, engine):
     assert bool(pictures) == (kind != "times_table")
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
 def test_every_pair_counts_once_at_any_batch_size(tiny):
     shutil.copytree(tiny.exported("pix2pix"), "run")
@@ -82,6 +83,7 @@ assert "trainer" not in sys.modules
 """
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
 def test_the_export_loads_with_tensorflow_alone_and_its_signatures_agree(tiny):
     write(".", {"in.png": picture(0)})
@@ -101,6 +103,7 @@ def test_the_export_loads_with_tensorflow_alone_and_its_signatures_agree(tiny):
     assert grey.size == (50, 20)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
 def test_predict_keeps_names_and_sizes_and_needs_no_dataset(tiny):
     shutil.copytree(tiny.exported("pix2pix"), "my run [1]")
@@ -155,6 +158,7 @@ def test_a_classifier_names_its_classes_and_predicts_a_csv(tiny, kind):
     np.testing.assert_allclose([float(row["p(red)"]) for row in rows], served["probabilities"][:, 2], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("autoencoder")
 def test_the_autoencoder_encodes_decodes_and_is_compared_with_pca(tiny):
     serve, pixels = signatures(tiny.exported("autoencoder")), stacked(tiny, "autoencoder", "image")
@@ -176,6 +180,7 @@ def test_the_cifar10_cnn_has_its_stated_size():
     assert sum(value.size for value in built.values().values()) == 2_508_466
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
 def test_the_export_leaves_the_discriminator_behind(tiny):
     model_dir = tiny.exported("pix2pix")
@@ -184,6 +189,7 @@ def test_the_export_leaves_the_discriminator_behind(tiny):
     assert sum(np.prod(shape) for _, shape in stored if shape) == sum(generator)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("convnet")
 def test_the_export_warns_of_floats_that_tensorflow_has_cut_to_black(tiny, capfd):
     serve = signatures(tiny.exported("convnet"))
@@ -245,11 +251,13 @@ def test_the_check_turns_tf32_off_and_on_again(tiny, monkeypatch):
     assert (set(seen), is_enabled()) == ({False}, True)
 
 
+@pytest.mark.slow
 def test_a_classifier_learns(tiny):
     tiny.train("fast_convnet", "run", "--set=schedule.total_steps=150", steps=150, mode="all").succeeded()
     assert metrics("run")["metrics"]["accuracy"] > 0.9  # Chance is a third.
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("pix2pix")
 def test_psnr_is_the_mean_of_each_pictures_own(tiny):
     model_dir = tiny.exported("pix2pix")

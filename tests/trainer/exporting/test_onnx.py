@@ -86,6 +86,7 @@ def test_the_docs_script_gives_the_librarys_answer_where_there_is_no_tensorflow(
     assert float(probability) == pytest.approx(expected["probabilities"].max(), abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("convnet")
 def test_a_users_model_is_exported_with_its_preprocessing_and_a_file_that_disagrees_is_not(tiny, monkeypatch):
     import onnx

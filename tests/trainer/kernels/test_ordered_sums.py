@@ -58,7 +58,10 @@ def test_overlapping_max_pooling_keeps_its_gradient_and_always_gets_one_kernel()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", ["photos_finetune", "masks_finetune", "facades_sharp"])
+@pytest.mark.parametrize(
+    "preset",
+    ["photos_finetune", *(pytest.param(name, marks=pytest.mark.full) for name in ("masks_finetune", "facades_sharp"))],
+)
 def test_a_presets_step_has_no_sum_whose_order_depends_on_timing(preset):
     config = shrunk(preset)
     learner = Learner(Recipe(config, step_schema(config), 4, 100), on_cpu=True)

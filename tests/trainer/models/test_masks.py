@@ -103,7 +103,7 @@ def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine):
     assert not any("/backbone/" in key for key in state("resumed"))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_fine_tuning_moves_the_backbone():
     fibres("source", train=6, val=2)
     odd_size = "--set=data.size=[45,62]"

@@ -111,9 +111,9 @@ def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine, o
     assert_identical(state("resumed"), state("unbroken"))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @needs_estimator
-@pytest.mark.parametrize("backbone", [backbones.dinov2, pytest.param(backbones.resnet, marks=pytest.mark.full)])
+@pytest.mark.parametrize("backbone", [backbones.dinov2, backbones.resnet])
 def test_fine_tuning_moves_the_later_layers_alone_and_alike_on_both_engines(backbone):
     class_folders("source", **USUAL)
     config = small("photos_finetune", backbone, steps=20)

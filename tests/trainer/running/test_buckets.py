@@ -61,6 +61,7 @@ def test_tensorflows_own_client_streams_the_shards(tiny, cloud):
     assert_identical(state("run"), state("local"))
 
 
+@pytest.mark.slow
 def test_a_newer_trainer_takes_over_and_the_older_stops_before_its_next_save(tiny, cloud):
     flags = ["--set=schedule.total_steps=2000000000", "--set=train.checkpoint_every=50"]
     older = start("trainer.task", *tiny.flags("times_table", cloud.url("run"), *flags, steps=2 * 10**9))

@@ -50,6 +50,7 @@ def second_a_step(monkeypatch):
     monkeypatch.setattr(early_end, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", SLOW_ON_ESTIMATOR)
 def test_patience_ends_at_one_step_however_the_run_was_broken_up(tiny, engine, monkeypatch):
     # Step 6 wins by its tie break alone. Step 13 is evaluated only by a run that stops there.
@@ -113,7 +114,7 @@ def test_the_rate_decays_to_where_the_time_ends_and_ample_time_changes_nothing(t
     assert_identical(state("ample"), state(tiny.finished("times_table", engine)))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_every_worker_exits_0_when_the_chiefs_time_is_up(tiny):
     limits = ["--set=train.max_minutes=0.05", "--set=schedule={total_steps: 2000000000, decay_share: 1}"]
     flags = tiny.flags("times_table", "run", *limits, steps=2 * 10**9)

@@ -50,6 +50,7 @@ def test_a_second_trainer_is_refused_and_kill_9_blocks_and_changes_nothing(tiny,
     assert_resumes_as_if_unbroken(tiny, engine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "number"),
     [pytest.param(ENGINES[0].values[0], signal.SIGTERM, marks=ENGINES[0].marks), ("strategy", signal.SIGINT)],
@@ -67,6 +68,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writes", range(6))
 def test_dying_between_any_two_writes_of_a_save_loses_nothing(tiny, writes, monkeypatch):
     tiny.train("times_table", "run", steps=7).succeeded()

@@ -30,7 +30,6 @@ def mount(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.mark.full
 def test_a_model_dir_resumes_to_the_same_weights_and_exports(tiny, mount):
     model_dir = mount / "run"
     commands = [tiny.flags("times_table", model_dir, steps=7), [f"--model_dir={model_dir}", f"--train_steps={STEPS}"]]
@@ -41,6 +40,7 @@ def test_a_model_dir_resumes_to_the_same_weights_and_exports(tiny, mount):
     assert list(mount.rglob("*.partial")) == []
 
 
+@pytest.mark.full
 def test_a_root_is_prepared_trained_gated_and_pushed(tiny, mount):
     flags = [f"--config={tiny.config('times_table')}", f"--root={mount}/root"]
     run("pipeline.run", *flags).succeeded()

@@ -33,7 +33,7 @@ def test_with_every_feature_and_float16_a_resumed_run_is_bit_identical(tiny, kin
     assert state("resumed")["loss_scale/scale"] == FIRST_SCALE / 2**skipped
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_replicas_skip_the_same_steps_and_take_the_same_ones(tiny):
     for replicas in (1, 8):
         flags = [*EVERY_FEATURE, FLOAT16, "--batch_size=16", f"--set=runtime.cpu_replicas={replicas}"]

@@ -79,6 +79,7 @@ def rows(path="out/predictions.csv"):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [pytest.param(k, marks=pytest.mark.xdist_group(k)) for k in ("pix2pix", "convnet")])
 def test_the_outputs_are_those_of_mode_predict_with_beam_or_without(tiny, kind, small_chunks):
     pictures(20)
@@ -222,7 +223,7 @@ def test_a_killed_job_goes_on_and_a_handful_of_files_never_imports_beam(classifi
     assert len(rows()) == 1900 and os.listdir("out") == ["predictions.csv"]
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_dask_cluster_gives_the_same_files_and_each_worker_loads_the_model_once(mirror, small_chunks):
     pictures(20)
     predict(mirror).succeeded()
@@ -234,6 +235,7 @@ def test_a_dask_cluster_gives_the_same_files_and_each_worker_loads_the_model_onc
     assert snapshot("dask") == snapshot("out")
 
 
+@pytest.mark.full
 @pytest.mark.skipif(has_estimator(), reason="Dataflow's client needs the current stack")
 def test_the_dataflow_job_runs_from_its_staged_package(classifier, cloud, monkeypatch):
     from apache_beam.options.pipeline_options import SetupOptions

@@ -144,6 +144,7 @@ def serving(folder):
     finish(process).succeeded()
 
 
+@pytest.mark.slow
 def test_a_new_version_is_picked_up_with_no_request_dropped(tiny):
     first = tiny.exported("pix2pix") / "export/1"
     exports.publish(str(first), "serving", staging_parent=".")
