@@ -95,7 +95,6 @@ class Model(abc.ABC):
     ranking_metric: str | None = None  # Chooses the best checkpoint; if None, the first of metrics() by name.
     higher_is_better: ClassVar[bool] = False
     tie_breaking_metric: ClassVar[str | None] = None  # Between checkpoints that rank alike; lower is better.
-
     averages_views: ClassVar[bool] = False  # Whether predict() follows evaluate.test_time_augmentation.
     output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_kind.
 

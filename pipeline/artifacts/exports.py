@@ -61,7 +61,7 @@ def latest(parent: str) -> str | None:
 def of_run(model_dir: str) -> list[dict[str, Any]]:
     """The descriptions of a run's exports, oldest first."""
     parent = storage.join(model_dir, "export")
-    return [describe(storage.join(parent, str(number))) for number in numbers(parent)]
+    return [found for number in numbers(parent) if (found := describe(storage.join(parent, str(number))))]
 
 
 def describe(folder: str) -> dict[str, Any]:

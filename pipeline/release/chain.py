@@ -87,7 +87,7 @@ def _release(release: Release, stages: Stages, ending: Ending) -> bool:
         else:
             began, lineage = time.monotonic(), _lineage(release, stages, export_folder, evaluation)
             extras = _extras(stages, evaluation, ending.outcome)
-            status, verdict = _push(registry, stages, export_folder, inspection["content"], lineage, extras)
+            status, verdict = _push(registry, stages.model_dir, export_folder, inspection["content"], lineage, extras)
             stages.timings["push"] = Stage("push", time.monotonic() - began, status != "pushed")
         versions = registry.versions()
         holders = [version.number for version in versions if version.lineage.get("export_digest") == digest]
@@ -161,7 +161,7 @@ def _extras(stages: Stages, evaluation: Evaluation, outcome: Outcome) -> dict[st
 
 def _push(
     registry: Registry,
-    stages: Stages,
+    model_dir: str,
     export_folder: str,
     gated_content: str,
     lineage: dict[str, Any],
@@ -174,7 +174,7 @@ def _push(
         if not damage:
             return "unchanged", f"This model is already served, as version {holders[-1].number}."
         log.warning("The served version, %d, is damaged: %s. It is pushed again.", holders[-1].number, damage)
-    elif rolled_back := _same_model(stages.model_dir, export_folder) & withdrawn(versions):
+    elif (digests := withdrawn(versions)) and (rolled_back := digests & _same_model(model_dir, export_folder)):
         holder = max(version.number for version in versions if version.lineage.get("export_digest") in rolled_back)
         cure = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holder}`"
         return "withdrawn", f"This model was rolled back, so it stays out. To serve it: {cure}"
@@ -189,4 +189,4 @@ def _same_model(model_dir: str, export_folder: str) -> set[str]:
         return description["step"], build_config(description["config"]).evaluate.test_time_augmentation
 
     wanted = model(exports.describe(export_folder))
-    return {own["digest"] for own in exports.of_run(model_dir) if own and model(own) == wanted}
+    return {own["digest"] for own in exports.of_run(model_dir) if model(own) == wanted}

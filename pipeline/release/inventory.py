@@ -92,5 +92,5 @@ def _settings(saved: SavedRun) -> dict[str, Any]:
 
 
 def _version_numbers(model_dir: str, versions: list[Version]) -> list[int]:
-    name, digests = posixpath.basename(model_dir), {own["digest"] for own in exports.of_run(model_dir) if own}
+    name, digests = posixpath.basename(model_dir), {own["digest"] for own in exports.of_run(model_dir)}
     return [version.number for version in versions if migrations.came_from(version.lineage, name, digests)]

@@ -43,9 +43,6 @@ def choose(root: str, config: Config, dataset: Dataset, warm_start: str | None) 
     }
     warm_start, origins = _origins(config, warm_start, alike)
     name = _name(config, dataset, origins)
-    old_name = migrations.run_folder_name(
-        config.model_dump(mode="json"), identity(config), dataset.content_digest, origins.model_file, warm_start
-    )
     candidates = [
         _Candidate(
             folder,
@@ -54,7 +51,7 @@ def choose(root: str, config: Config, dataset: Dataset, warm_start: str | None) 
             run_definition.describe(run_definition.changes_for(saved, config, dataset)),
         )
         for folder, saved in alike.items()
-        if (steps := checkpoint_steps(folder)) and _has_origins(folder, saved, origins, old_name)
+        if (steps := checkpoint_steps(folder)) and _has_origins(folder, saved, origins, config, warm_start)
     ]
     candidates = [run for run in candidates if not trials.is_trial(run.folder) or _is_usable_trial(run)]
     # A run cannot go backwards, and it takes another recipe only if no run of its kind is past the step asked for.
@@ -106,9 +103,15 @@ def _origins(config: Config, warm_start: str | None, alike: dict[str, SavedRun])
     return source, run_definition.origins_of(config, source, alike)
 
 
-def _has_origins(folder: str, saved: SavedRun, origins: Origins, old_name: str) -> bool:
-    is_unknown = migrations.UNKNOWN in (saved.origins.model_file, saved.origins.warm_start)
-    return saved.origins == origins or (is_unknown and posixpath.basename(folder).startswith(old_name))
+def _has_origins(folder: str, saved: SavedRun, origins: Origins, config: Config, warm_start: str | None) -> bool:
+    if saved.origins == origins:
+        return True
+    if migrations.UNKNOWN not in (saved.origins.model_file, saved.origins.warm_start):
+        return False
+    old_name = migrations.run_folder_name(
+        config.model_dump(mode="json"), identity(config), saved.data_digest, origins.model_file, warm_start
+    )
+    return posixpath.basename(folder).startswith(old_name)
 
 
 def _name(config: Config, dataset: Dataset, origins: Origins) -> str:
