@@ -61,9 +61,8 @@ def assert_is_rightly_refused(files, preset, message):
     elif re.search(r"can be read in \d ways|may be held-out or unlabelled", message):
         layouts = re.findall(r"data\.layout=(\w+)", message)
         assert layouts
-        for (
-            layout
-        ) in layouts:  # Each choice on offer leads on: to files that are read or rejected, or to the next question.
+        # Each choice on offer leads on: to files that are read or rejected, or to the next question.
+        for layout in layouts:
             try:
                 contents = read(files, preset, layout=layout)
                 assert contents.examples or contents.rejected

@@ -97,7 +97,13 @@ def test_a_resumed_run_is_bit_identical_whatever_the_loop_length(tiny, kind, eng
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("kind", ["autoencoder", pytest.param("pix2pix", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("autoencoder", marks=pytest.mark.xdist_group("autoencoder")),
+        pytest.param("pix2pix", marks=[pytest.mark.xdist_group("pix2pix"), pytest.mark.full]),
+    ],
+)
 def test_a_streamed_run_resumes_exactly_and_matches_one_in_memory(tiny, kind, engine, monkeypatch):
     in_memory = state(tiny.finished(kind, engine))
     monkeypatch.delattr("trainer.engines.loops.ResidentData")

@@ -11,9 +11,9 @@ from configs.loader import load_config
 from pipeline.artifacts import stopping
 from pipeline.artifacts.history import History
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
-from tests.support.commands import finish, free_port, start, task
+from tests.support.commands import ENGINES, finish, free_port, start, task
 from tests.support.tiny import assert_identical, state
-from tests.trainer.running.features import SLOW_ON_ESTIMATOR, UNCOMPILED
+from tests.trainer.running.features import UNCOMPILED
 from trainer.evaluating.evaluation import Evaluator
 from trainer.running import early_end
 from trainer.running.supervisor import Supervisor
@@ -51,7 +51,7 @@ def second_a_step(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", SLOW_ON_ESTIMATOR)
+@pytest.mark.parametrize("engine", ENGINES)
 def test_patience_ends_at_one_step_however_the_run_was_broken_up(tiny, engine, monkeypatch):
     # Step 6 wins by its tie break alone. Step 13 is evaluated only by a run that stops there.
     rank_by_step(monkeypatch, {3: (1, 0.5), 6: (1, 0.4), 9: (1, 0.4), 13: (0, None)})
@@ -102,7 +102,7 @@ def test_time_counts_across_restarts_and_ends_in_an_export(tiny):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("second_a_step")
-@pytest.mark.parametrize("engine", SLOW_ON_ESTIMATOR)
+@pytest.mark.parametrize("engine", ENGINES)
 def test_the_rate_decays_to_where_the_time_ends_and_ample_time_changes_nothing(tiny, engine):
     flags = ["--set=train.max_minutes=0.4", "--set=schedule.total_steps=1000", "--set=runtime.steps_per_call=1"]
     tiny.train("times_table", "short", *flags, steps=1000, engine=engine).succeeded()
