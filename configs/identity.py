@@ -1,10 +1,6 @@
 """What a config says about a run's result, read from the effect that each key declares in configs/sections."""
 
-import hashlib
-import importlib.machinery
-import importlib.util
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -64,24 +60,6 @@ def adjustments(saved: Config, wanted: Config, train_examples: int, batch_size: 
     if wanted.train.patience and wanted.train.patience < (saved.train.patience or float("inf")):
         old["train.patience"], new["train.patience"] = saved.train.patience, wanted.train.patience
     return {key: (old.get(key), new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)}
-
-
-def model_file(config: Config) -> str | None:
-    """A user's model file, found without importing it. None for a built-in model, or a file that is absent."""
-    module = config.model.name.rpartition(":")[0]
-    file: str | None = module
-    if module and not module.endswith(".py"):
-        first, *rest = module.split(".")
-        spec = importlib.util.find_spec(first)
-        for name in rest:
-            spec = spec and importlib.machinery.PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
-        file = spec.origin if spec else None
-    return file if file and Path(file).is_file() else None
-
-
-def model_file_digest(config: Config) -> str | None:
-    file = model_file(config)
-    return file and hashlib.sha256(Path(file).read_bytes()).hexdigest()
 
 
 def _course(config: Config, train_examples: int, batch_size: int) -> dict[str, Any]:

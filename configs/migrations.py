@@ -18,6 +18,16 @@ Document = dict[str, Any]
 
 UNKNOWN = "unknown"  # Stands for a digest that a run did not record.
 
+# Their defaults have changed since format 1, in ways that leave a search on the same examples the same search.
+_NEW_DEFAULTS = (
+    "data.strict",
+    "data.val_split",
+    "data.apply_color_profile",
+    "export.checkpoint",
+    "model.backbone",
+    "evaluate.kid_backbone",
+)
+
 # What a key means where a config of format 1 omits it. No value here may change. A new key joins with the
 # value that behaves as format 1 did.
 _FORMAT_1 = """
@@ -26,11 +36,11 @@ config:
   data: {
     kind: pairs, source: null, size: 256, channels: 3, target_channels: null, input_side: left,
     interpolation: bilinear, label_count: 10, val_fraction: null, seed: 0, shard_megabytes: 32, storage: raw,
-    fit: stretch, val_split: hash, ignore_label: null, apply_color_profile: false, layout: null, strict: false,
-    classes: null, text_encoding: null, split_folders: null, split_lists: null, label_pattern: null,
-    label_table: null, file_column: null, label_column: null, label_separator: null, split_column: null,
-    group_column: null, input_folder: null, target_folder: null, input_affix: null, target_affix: null,
-    image_key: null, label_key: null}
+    fit: stretch, keep_aspect: false, val_split: hash, ignore_label: null, apply_color_profile: false,
+    layout: null, strict: false, classes: null, text_encoding: null, split_folders: null, split_lists: null,
+    label_pattern: null, label_table: null, file_column: null, label_column: null, label_separator: null,
+    split_column: null, group_column: null, input_folder: null, target_folder: null, input_affix: null,
+    target_affix: null, image_key: null, label_key: null}
   limits: {max_megapixels: 120, max_unpacked_gigabytes: 100, max_rejected_share: 0.2}
   augment: {
     crop_area: 1, crop_aspect: 1.3333333333333333, enlarge: 1, flip_horizontal: false, flip_vertical: false,
@@ -45,7 +55,7 @@ config:
   evaluate: {
     batch_per_replica: 16, closing_test: false, test_time_augmentation: none, kid: false,
     kid_backbone: facebook/dinov2-small, kid_examples: 1000}
-  export: {checkpoint: last, formats: [saved_model]}
+  export: {checkpoint: last, formats: [saved_model], tvm_cpu: generic}
   gate: {at_least: {}, at_most: {}, compare: true, tolerance: 0.02, beat_baseline: false}
 optimizer: {
   name: adam, learning_rate: 0.001, beta_1: 0.9, beta_2: 0.999, rho: 0.9, momentum: 0.9, epsilon: 1.0e-7,
@@ -112,6 +122,11 @@ def came_from(lineage: Document, run_name: str, export_digests: Container[str]) 
     return lineage["run"] == run_name if "run" in lineage else lineage.get("export_digest", "") in export_digests
 
 
+def weights_digest(lineage: Document) -> str | None:
+    """Up to 9f4c32d, an export's digest was that of its weights."""
+    return lineage.get("weights_digest") or lineage.get("export_digest")
+
+
 def run_folder_name(
     tree: Document, identity: Mapping[str, Any], data_digest: str, model_file: str | None, warm_start: str | None
 ) -> str:
@@ -120,9 +135,11 @@ def run_folder_name(
     return _folder_name(data_digest, (keys, tree["schedule"]["decay_share"], model_file), warm_start)
 
 
-def search_name(tree: Document, data_digest: str, recipe: Mapping[str, Any], *rest: Any) -> str:
-    """What this search was called under config format 1."""
-    return _folder_name("search", data_digest, _changed(tree, recipe), *rest)
+def search_name(tree: Document, latest: Document, data_digest: str, recipe: Mapping[str, Any], *rest: Any) -> str:
+    """What this search was called under config format 1. `latest` is the config of its root's latest search."""
+    values = {key: value for key, value in recipe.items() if key not in _NEW_DEFAULTS}
+    values |= {key: value for key in _NEW_DEFAULTS if (value := _at(latest, key)) != ()}
+    return _folder_name("search", data_digest, _changed(tree, values), *rest)
 
 
 def _folder_name(*inputs: Any) -> str:
@@ -132,11 +149,12 @@ def _folder_name(*inputs: Any) -> str:
 def _changed(tree: Document, values: Mapping[str, Any]) -> Document:
     """Of values by dotted key, those that format 1 would have stored."""
     defaults = _format_1_defaults(tree)
+    return {key: value for key, value in values.items() if value != _at(defaults, key)}
 
-    def default(key: str) -> Any:
-        return functools.reduce(lambda part, name: (part or {}).get(name, ()), key.split("."), defaults)
 
-    return {key: value for key, value in values.items() if value != default(key)}
+def _at(tree: Document, key: str) -> Any:
+    """The value of a dotted key, or () if it is absent."""
+    return functools.reduce(lambda part, name: (part or {}).get(name, ()), key.split("."), tree)
 
 
 @functools.cache

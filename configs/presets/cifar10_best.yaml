@@ -19,5 +19,3 @@ evaluate:
   batch_per_replica: 50
   test_time_augmentation: mirror_and_shift
   closing_test: true
-gate:
-  beat_baseline: true

@@ -5,6 +5,7 @@ data:
   kind: classes
   source: builtin:cifar10
   size: 32
+  val_split: hash  # The published splits: there is no val, so test is what is scored.
 model:
   name: convnet
 augment:

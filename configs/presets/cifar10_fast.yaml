@@ -5,6 +5,7 @@ data:
   kind: classes
   source: builtin:cifar10
   size: 32
+  val_split: hash  # The published test split, whole.
   val_fraction: 0.04
 model:
   name: fast_convnet

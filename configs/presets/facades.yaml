@@ -5,7 +5,7 @@ data:
   kind: pairs
   source: builtin:facades
   size: 256
-  input_side: right
+  input_side: right  # It has its own val and test, which are kept as published.
 model:
   name: pix2pix
 augment:

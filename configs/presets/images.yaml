@@ -4,6 +4,7 @@
 base: cifar10_fast
 data:
   source: null
+  val_split: careful
   val_fraction: null
 augment:
   shift_pixels: 4

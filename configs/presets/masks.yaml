@@ -5,8 +5,6 @@ data:
   kind: masks
   size: [336, 448]
   storage: encoded
-  val_split: careful
-  strict: true
 model:
   name: masks
 optimizers:
@@ -25,7 +23,3 @@ train:
 evaluate:
   batch_per_replica: 2
   closing_test: true
-export:
-  checkpoint: auto
-gate:
-  beat_baseline: true

@@ -6,6 +6,7 @@ data:
   source: builtin:mnist
   size: 28
   channels: 1
+  val_split: hash  # The published splits: there is no val, so test is what is scored.
 model:
   name: autoencoder
 optimizers:

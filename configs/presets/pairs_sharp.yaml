@@ -4,8 +4,6 @@
 data:
   kind: pairs
   size: 256
-  val_split: careful
-  strict: true
 model:
   name: sharp
 augment:
@@ -27,5 +25,3 @@ evaluate:
   batch_per_replica: 4
   closing_test: true
   kid: true
-gate:
-  beat_baseline: true

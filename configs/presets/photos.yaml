@@ -5,9 +5,7 @@ data:
   kind: classes
   size: 224
   storage: encoded
-  fit: crop
-  val_split: careful
-  strict: true
+  keep_aspect: true
 model:
   name: photos
 optimizers:
@@ -23,7 +21,3 @@ train:
 evaluate:
   batch_per_replica: 8
   closing_test: true
-export:
-  checkpoint: auto
-gate:
-  beat_baseline: true

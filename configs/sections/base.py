@@ -24,6 +24,10 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Side = Annotated[int, Field(gt=0, le=4096)]
 Steps = Annotated[int, Field(gt=0, lt=2**31)]
+# Pinned, so that a publisher's upload changes no result.
+DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+RESNET_18 = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
+
 Kind = Literal["pairs", "classes", "masks", "table"]
 Fill = Literal["reflect", "constant", "nearest"]
 Interpolation = Literal["bilinear", "nearest"]

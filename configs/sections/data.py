@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_serializer
 
-from configs.sections.base import BelowOne, Fixed, Free, Interpolation, Kind, Section, Seed, Share, Side
+from configs.addresses import is_url, without_secrets
+from configs.sections.base import BelowOne, Fixed, Free, Interpolation, Kind, Section, Seed, Selecting, Share, Side
 from configs.sections.layout import Layout
 
 
@@ -28,9 +29,20 @@ class Data(Layout):
     shard_megabytes: Fixed[PositiveFloat] = 32
     storage: Fixed[Literal["raw", "encoded"]] = "raw"
     fit: Fixed[Literal["stretch", "crop"]] = "stretch"
-    val_split: Fixed[Literal["hash", "careful"]] = "hash"
+    keep_aspect: Fixed[bool] = False
+    val_split: Free[Literal["hash", "careful"]] = "careful"  # As with the source, a run knows its data by content.
     ignore_label: Fixed[NonNegativeInt | None] = None
-    apply_color_profile: Fixed[bool] = False
+    apply_color_profile: Selecting[bool | None] = None
+
+    @field_serializer("source")
+    def _without_secrets(self, source: str | None) -> str | None:
+        """Every stored config passes through here, so a signed URL's token lives in memory only."""
+        return without_secrets(source.replace(" ", "%20")) if source and is_url(source) else source
+
+    @property
+    def converts_profiles(self) -> bool:
+        """Only where colours are the result, unless the key says: the `encoded` signature cannot convert."""
+        return self.kind == "pairs" if self.apply_color_profile is None else self.apply_color_profile
 
     @property
     def height_width(self) -> tuple[int, int]:

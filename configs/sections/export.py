@@ -8,8 +8,9 @@ from configs.sections.base import Section, Selecting
 
 
 class Export(Section):
-    checkpoint: Selecting[Literal["last", "best", "auto"]] = "last"
+    checkpoint: Selecting[Literal["last", "best", "auto"]] = "auto"
     formats: Selecting[tuple[Literal["saved_model", "onnx", "tflite", "tvm"], ...]] = ("saved_model",)
+    tvm_cpu: Selecting[Literal["generic", "x86-64-v3", "x86-64-v4", "host"]] = "generic"
 
     @field_validator("formats", mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from configs.sections.base import Fixed, Section
+from configs.sections.base import Fixed, Free, Section
 
 LayoutName = Literal[
     "class_folders", "table", "names", "two_folders", "marked_names", "side_by_side", "tfrecords", "arrays"
@@ -15,7 +15,7 @@ Text = Annotated[str, Field(min_length=1)]
 
 class Layout(Section):
     layout: Fixed[LayoutName | None] = None
-    strict: Fixed[bool] = False  # Refuses a doubtful reading that would otherwise get a warning.
+    strict: Free[bool] = True  # Without it, a doubtful reading gets only a warning.
     classes: Fixed[tuple[str, ...] | None] = None
     text_encoding: Fixed[str | None] = None
     split_folders: Fixed[dict[str, Literal["train", "val", "test", "unlabelled"]] | None] = None
@@ -24,9 +24,9 @@ class Layout(Section):
     label_table: Fixed[Text | tuple[Text, ...] | None] = None
     file_column: Fixed[Text | None] = None
     label_column: Fixed[Text | tuple[Text, ...] | None] = None
-    label_separator: Fixed[Text | None] = None
+    label_separator: Fixed[Text | Literal[False] | None] = None
     split_column: Fixed[Text | Literal[False] | None] = None
-    group_column: Fixed[str | None] = None
+    group_column: Fixed[str | Literal[False] | None] = None
     input_folder: Fixed[Text | None] = None
     target_folder: Fixed[Text | None] = None
     input_affix: Fixed[Text | None] = None

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
 
-from configs.sections.base import BelowOne, Fixed, ModelSettings, Share
+from configs.sections.base import DINOV2_SMALL, BelowOne, Fixed, ModelSettings, Share
 
 
 class MaskDecoding(ModelSettings):
-    backbone: Fixed[str] = "facebook/dinov2-small"
+    backbone: Fixed[str] = DINOV2_SMALL
     width: Fixed[Annotated[int, Field(ge=2)]] = 32
     dropout: Fixed[BelowOne] = 0.1
     class_balance: Fixed[Share] = 0.25

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from configs.sections.base import BelowOne, Fixed, ModelSettings, Share
+from configs.sections.base import DINOV2_SMALL, BelowOne, Fixed, ModelSettings, Share
 from configs.sections.masks_model import Masks, MasksFinetune
 from configs.sections.sharp_model import Sharp
 
@@ -70,7 +70,7 @@ class FastConvNet(ModelSettings):
 
 
 class PhotoClassifier(ModelSettings):
-    backbone: Fixed[str] = "facebook/dinov2-small"
+    backbone: Fixed[str] = DINOV2_SMALL
     class_balance: Fixed[Share] = 1
     kind = "classes"
 

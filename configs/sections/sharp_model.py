@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from configs.sections.base import Fixed, ModelSettings, Share
+from configs.sections.base import RESNET_18, Fixed, ModelSettings, Share
 
 LEAST_SIDE = 32
 
 
 class Sharp(ModelSettings):
-    backbone: Fixed[str] = "timm/resnet18.a1_in1k"
+    backbone: Fixed[str] = RESNET_18
     width: Fixed[PositiveInt] = 32
     levels: Fixed[Annotated[int, Field(ge=2, le=7)]] = 4
     blocks: Fixed[Annotated[int, Field(ge=1, le=8)]] = 1

@@ -17,7 +17,9 @@ from trainer.serving.watcher import Watcher
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("facts"), pytest.mark.xdist_group("releases")]
 since_searches = pytest.mark.parametrize("facts", RELEASES[1:], indirect=True)
-RUN = ["--config=classifier.yaml", "--root=root"]
+CROPPED = ["--set=data.fit=crop", "--set=data.keep_aspect=false"]  # As the changelog says.
+TRIAL = "--set=gate.beat_baseline=false"
+RUN = ["--config=classifier.yaml", "--root=root", TRIAL]
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +57,7 @@ def test_a_root_resumes_its_run_and_compares_it_with_its_served_version():
 
 
 def test_a_users_model_with_a_warm_start_resumes_and_an_edited_one_does_not():
-    flags = ["--config=own.yaml", "--warm_start=start", "--train_steps=6"]
+    flags = ["--config=own.yaml", "--warm_start=start", "--train_steps=6", TRIAL]
     shutil.copytree("own", "edited")
     assert "Resuming from step 4" in call("pipeline.run", *flags, "--root=own").succeeded().text
     Path("own.py").write_text(Path("own.py").read_text().replace("0.3", "0.2"))
@@ -81,7 +83,7 @@ def test_a_root_is_served_reported_and_rolled_back_and_the_withdrawn_model_stays
 @since_searches
 def test_a_root_on_frozen_features_is_served_and_resumed(facts):
     assert_serves("photos", facts["photos"])
-    said = call("pipeline.run", "--config=photos.yaml", "--root=photos", "--train_steps=6").succeeded().text
+    said = call("pipeline.run", "--config=photos.yaml", "--root=photos", "--train_steps=6", *CROPPED).succeeded().text
     assert "Resuming from step 4" in said
 
 

@@ -1,6 +1,9 @@
 """Every key of every section says what it does to a run, and the definition of a run follows from that."""
 
+import importlib.machinery
+import importlib.util
 import typing
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -10,6 +13,8 @@ from configs.loader import load_config
 from configs.schema import Config
 from configs.sections.base import Effect, Section
 from configs.sections.models import BUILT_IN_MODELS, ModelSettings, UserModel
+from configs.user_code import model_file_digest
+from tests.support.pictures import write
 
 MODELS = [*BUILT_IN_MODELS.values(), UserModel]
 # Known by the content that they name, or by the number of steps that they come to.
@@ -42,7 +47,9 @@ def changed(value, key):
 @pytest.mark.filterwarnings("ignore:Pydantic serializer")
 def test_every_key_declares_one_effect_and_has_that_effect(model):
     required = {name: "x" for name, field in model.model_fields.items() if field.is_required()}
-    config = load_config("times_table").model_copy(update={"model": model.model_construct(**required)})
+    config = load_config("times_table", ["export.checkpoint=last"]).model_copy(
+        update={"model": model.model_construct(**required)}
+    )
     declared = dict(keys(Config, model))
     assert [key for key, marks in declared.items() if len(marks) != 1] == []
     assert dict(identity.effects(config)) == {key: marks[0] for key, marks in declared.items()}
@@ -67,8 +74,8 @@ def test_a_key_with_no_effect_is_a_fault():
         (["schedule.decay_share=0.5"], "schedule.epochs=20", [identity.LENGTH_KEY]),
         (["schedule.warmup_share=0.1"], "schedule.total_steps=7", [identity.LENGTH_KEY]),
         (["schedule.decay_share=0.5"], "schedule.total_steps=100", []),  # The same length, spelled another way.
-        ([], "train.evaluate_every=5", []),
-        (["export.checkpoint=best"], "train.evaluate_every=5", ["train.evaluate_every"]),
+        (["export.checkpoint=last"], "train.evaluate_every=5", []),
+        ([], "train.evaluate_every=5", ["train.evaluate_every"]),
         (["train.patience=3"], "train.patience=2", ["train.patience"]),
         (["train.patience=3"], "train.patience=4", []),
     ],
@@ -77,3 +84,25 @@ def test_some_keys_shape_the_weights_only_beside_others(both, change, expected):
     both = ["schedule.total_steps=null", "schedule.epochs=10", *both]
     saved, wanted = load_config("times_table", both), load_config("times_table", [*both, change])
     assert list(identity.adjustments(saved, wanted, 100, 10)) == expected
+
+
+@pytest.mark.parametrize("name", ["net.py:Net", "lab.models.net:Net"])
+def test_a_models_digest_covers_the_modules_that_it_imports_and_no_others(name, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(importlib.util, "find_spec", importlib.machinery.PathFinder.find_spec)
+    files = {
+        "net.py": b"import numpy, blocks",
+        "lab/__init__.py": b"",
+        "lab/models/net.py": b"from . import heads",
+        "lab/models/heads.py": b"def late():\n    import blocks",
+        "blocks.py": b"from lab.sizes import WIDTH",
+        "lab/sizes.py": b"WIDTH = 8",
+        "lab/unused.py": b"",
+    }
+    write(".", files)
+    config = load_config("times_table", [f"model.name={name}"])
+    before = model_file_digest(config)
+    write(".", {"lab/unused.py": b"# Edited."})
+    assert model_file_digest(config) == before
+    write(".", {"lab/sizes.py": b"WIDTH = 9"})
+    assert model_file_digest(config) != before

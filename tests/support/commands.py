@@ -117,6 +117,7 @@ def free_port():
 
 
 def snapshot(folder):
-    """Without the cache of a source's checksums, which is written or not by how old its files are."""
+    """Without the checksums that are noted of sources and of results, which depend on what came before."""
     files = (path for path in Path(folder).rglob("*") if path.is_file() and not path.match(".cache/sources/*"))
+    files = (path for path in files if path.parent.name != ".shardline")
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -10,7 +10,7 @@ from configs.loader import build_config
 from pipeline.artifacts import exports
 from pipeline.dataset import Schema
 from trainer.exporting.signatures import build_signatures
-from trainer.model import Model
+from trainer.model import Model, output_kind
 
 COLOURS = ((200, 0, 0), (0, 200, 0), (0, 0, 200))
 
@@ -52,13 +52,15 @@ def write_export(folder, model_class, *, classes=(), dtype="uint8", has_several_
     )
     schema = Schema.from_config(config.data, dtype=dtype, classes=classes, has_several_labels=has_several_labels)
     schema = dataclasses.replace(schema, colours=COLOURS if kind == "masks" else ())
-    tf.saved_model.save(tf.Module(), str(folder), build_signatures(model_class(config, schema)))
+    signatures = build_signatures(model_class(config, schema))
+    outputs = signatures["serving_default"].structured_outputs
+    tf.saved_model.save(tf.Module(), str(folder), signatures)
     description = {
         "format_version": exports.FORMAT_VERSION,
         "step": 1,
         "schema": dataclasses.asdict(schema),
         "config": config.model_dump(mode="json"),
-        "outputs": dict(model_class.output_kinds),
+        "outputs": {n: output_kind(n, v, model_class.output_kinds) for n, v in outputs.items()},
     }
     sample = {"instances": [[[[9] * config.data.channels]]]}
     for name, document in ((exports.DESCRIPTION, description), (exports.SAMPLE_REQUEST, sample)):

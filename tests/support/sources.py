@@ -3,12 +3,15 @@
 import collections
 import functools
 import tempfile
+from hashlib import md5
+from pathlib import Path
 
 import pytest
 
 from configs.errors import InputError
 from configs.loader import load_config
 from configs.schema import Config
+from pipeline.formats.recognition import SUFFIXES
 from pipeline.sources.items import SourceFile
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.source import locate, read_contents
@@ -36,8 +39,9 @@ def read(pictures, preset="photos", texts=None, **keys):
     """Only `texts`, by name, are written to disk: a layout never opens a picture."""
     texts = {name: text if isinstance(text, bytes) else text.encode() for name, text in (texts or {}).items()}
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        write(folder, texts)
-        files = sorted(SourceFile(name, f"{folder}/{name}", name) for name in {*pictures, *texts})
+        write(folder, {name: b"" for name in pictures if Path(name).suffix.lower() not in SUFFIXES} | texts)
+        checksums = {name: name for name in pictures} | {name: md5(text).hexdigest() for name, text in texts.items()}
+        files = sorted(SourceFile(name, f"{folder}/{name}", checksum) for name, checksum in checksums.items())
         return read_layout(Survey(configured(preset, **keys), folder, files), "source")
 
 
