@@ -20,6 +20,7 @@ from pipeline.formats import records
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 COLUMNS = "columns"  # In a record, the label table's other cells, as a JSON object.
+GROUP = "group"  # In a record, a name that it shares with its copies and its group. Empty or absent if it is alone.
 SPLITS = ("train", "val", "test")
 CURE = "Run `python -m pipeline.prepare` again with the same source and --data_dir."
 
@@ -86,6 +87,11 @@ class Schema:
         """The schema of `data`, completed with what only the examples can tell, as this one has it."""
         is_several = data.kind == "classes" and "labels" in self.kinds
         schema = Schema.from_config(data, dtype=self.dtype, classes=self.classes, has_several_labels=is_several)
+        if data.keep_aspect and isinstance(data.size, int) and self.shapes.keys() == schema.shapes.keys():
+            height, width = self.shapes[self.input_field][:2]
+            if height != width:  # The images chose the shape.
+                shapes = {name: (*self.shapes[name][:2], *shape[2:]) for name, shape in schema.shapes.items()}
+                schema = dataclasses.replace(schema, shapes=shapes)
         return dataclasses.replace(schema, ignore_label=self.ignore_label, colours=self.colours)
 
     @property
@@ -124,7 +130,7 @@ class Schema:
 
     def decode(self, payload: bytes) -> dict[str, Any]:
         example = records.decode_example(payload, lists=self.fields_of("labels"))
-        example["id"] = example["id"].decode()
+        example |= {name: example[name].decode() for name in ("id", GROUP) if name in example}
         if COLUMNS in example:
             example[COLUMNS] = json.loads(example[COLUMNS])
         for name in self.shapes:

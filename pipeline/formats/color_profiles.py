@@ -30,7 +30,7 @@ def to_srgb(samples: np.ndarray, profile: bytes, colour_space: str) -> np.ndarra
 
     colours, alpha = np.split(samples, [CHANNELS[colour_space]], axis=2)
     converted = imagecodecs.cms_transform(
-        np.ascontiguousarray(colours[..., 0] if colour_space == "gray" else colours),
+        (colours[..., 0] if colour_space == "gray" else colours).copy(),
         profile,
         imagecodecs.cms_profile("srgb"),
         colorspace=colour_space,

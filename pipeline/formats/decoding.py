@@ -14,12 +14,17 @@ import numpy as np
 from PIL import Image
 
 from pipeline.formats import recognition, tiffs
-from pipeline.formats.recognition import FORMATS, HEIF_BRANDS, TIFF_SIGNATURES, TooLargeError, UnreadableImageError
+from pipeline.formats.recognition import FORMATS, TIFF_SIGNATURES, TooLargeError, UnreadableImageError
 from pipeline.formats.samples import EXIF_ORIENTATION, Stored, in_strips, pages_left_out
 
+NEEDS_HEIC = "HEIC needs a decoder: run `pip install pillow-heif`"
 _PLUGINS = dict(zip(FORMATS, ["Jpeg", "Png", "Bmp", "Tiff", "WebP", "Gif", "Ppm", "Avif"], strict=True))
 _WRONG_HEADER = (SyntaxError, IndexError, TypeError, struct.error)
 _DAMAGE = (*_WRONG_HEADER, OSError, ValueError, RuntimeError, EOFError, KeyError, ArithmeticError, zlib.error)
+
+
+def has_heic() -> bool:
+    return importlib.util.find_spec("pillow_heif") is not None
 
 
 def decode(content: bytes, *, name: str, max_megapixels: float, keep_palette: bool = False) -> Stored:
@@ -79,6 +84,15 @@ def size_of(content: bytes, formats: list[str] | None = None) -> tuple[int, int]
     raise UnreadableImageError(f"it is not an image in any of {', '.join(formats or FORMATS)}")
 
 
+def upright_size(content: bytes) -> tuple[int, int]:
+    """Width and height once the image is turned upright."""
+    width, height = size_of(content)
+    with reporting_damage("The image"):
+        image = _open(content)
+        is_turned = image is not None and _orientation(image) > 4 and image.size == (width, height)
+    return (height, width) if is_turned else (width, height)
+
+
 @contextlib.contextmanager
 def reporting_damage(name: str) -> Iterator[None]:
     try:
@@ -93,9 +107,9 @@ def reporting_damage(name: str) -> Iterator[None]:
 
 def _open(content: bytes, formats: list[str] | None = None) -> Any:
     """As Image.open, which would apply Pillow's limit and need the HEIC decoder registered for the whole process."""
-    if not formats and content[8:12] in HEIF_BRANDS:
-        if importlib.util.find_spec("pillow_heif") is None:
-            raise UnreadableImageError("HEIC needs a decoder: run `pip install pillow-heif`")
+    if not formats and recognition.is_heic(content):
+        if not has_heic():
+            raise UnreadableImageError(NEEDS_HEIC)
         with contextlib.suppress(*_WRONG_HEADER):
             return importlib.import_module("pillow_heif").HeifImageFile(io.BytesIO(content))
     for image_format in formats or FORMATS:

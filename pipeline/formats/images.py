@@ -18,6 +18,11 @@ from pipeline.formats.recognition import SUFFIXES, UnreadableImageError
 from pipeline.formats.samples import Stored, by_rows, upright
 
 LUMA = (0.299, 0.587, 0.114)
+LEAST_16_BIT_WHITE = 2**14  # Below it, the values are most likely of 8 to 14 bits, and not those of a dark image.
+NEAR_BLACK = (
+    "it is uint16 with no value near 65535, so this 8-bit model would see it as near black; "
+    "scale it to uint8, as the training images were"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,7 +136,7 @@ def encode(pixels: np.ndarray, name: str) -> bytes:
         import imagecodecs
 
         encoder = imagecodecs.png_encode if image_format == "PNG" else imagecodecs.tiff_encode
-        return bytes(encoder(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)))
+        return bytes(encoder(_for_codec(pixels)))
     options: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95, "subsampling": 0}, "WEBP": {"lossless": True}}
     file = io.BytesIO()
     to_pillow(pixels).save(file, image_format, **options.get(image_format, {}))
@@ -142,9 +147,7 @@ def encode_quickly(pixels: np.ndarray) -> bytes:
     """A PNG that is somewhat larger than `encode`'s, for pictures of many megapixels."""
     import imagecodecs
 
-    return bytes(
-        imagecodecs.png_encode(np.ascontiguousarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), level=1)
-    )
+    return bytes(imagecodecs.png_encode(_for_codec(pixels), level=1))
 
 
 def png_data_url(png: bytes) -> str:
@@ -169,6 +172,11 @@ def _as_picture(stored: Stored, apply_color_profile: bool, is_common_jpeg: bool 
         pixels = by_rows(functools.partial(_over_white, is_premultiplied=stored.is_premultiplied), pixels)
     is_as_stored = stored.orientation == 1 and stored.colour_space != "cmyk" and not is_converted
     return Picture(upright(pixels, stored.orientation), notes, is_common_jpeg and is_as_stored)
+
+
+def _for_codec(pixels: np.ndarray) -> np.ndarray:
+    """NumPy leaves any stride on a side of one pixel, and imagecodecs refuses those."""
+    return pixels.ravel().reshape(pixels.shape[:2] if pixels.shape[2] == 1 else pixels.shape)
 
 
 def _refuse_floats(pixels: np.ndarray) -> None:

@@ -50,6 +50,12 @@ def looks_like_image(head: bytes) -> bool:
     return head.startswith(signatures) or is_bitmap or head[8:12] in (b"WEBP", b"avif", *HEIF_BRANDS)
 
 
+def is_heic(content: bytes) -> bool:
+    """An AVIF may have one of HEIF's general brands first, and its own among the others."""
+    brands = content[8 : int.from_bytes(content[:4], "big")][:256]
+    return content[8:12] in HEIF_BRANDS and b"avif" not in brands and b"avis" not in brands
+
+
 def unread_format(content: bytes, name: str) -> str | None:
     """The name of the file's format, if it is one that we know and don't read."""
     for kind, (_, marks) in _UNREAD.items():

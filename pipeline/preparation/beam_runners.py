@@ -14,9 +14,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from configs.errors import CommandError, InputError, StoppedError, suggest
+from configs.errors import CommandError, InputError, suggest
 from pipeline.console import processes
-from pipeline.console.command import is_verbose
+from pipeline.console.command import check_not_stopped, is_verbose
 from pipeline.files import storage
 from pipeline.preparation import worker_package
 
@@ -76,6 +76,7 @@ def new_pipeline(options: PipelineOptions, work_folder: str, scratch: str, *, pr
 
 def carry_out(pipeline: beam.Pipeline, options: PipelineOptions, failure_path: str) -> None:
     """A worker that fails leaves its message at `failure_path`, since not every runner passes one on."""
+    check_not_stopped()
     result = None
     try:
         result = pipeline.run()
@@ -84,9 +85,8 @@ def carry_out(pipeline: beam.Pipeline, options: PipelineOptions, failure_path: s
         if result is not None and not runs_locally(options):
             with contextlib.suppress(Exception):  # A job that nobody waits for would still be billed.
                 result.cancel()
-        for kind in (InputError, StoppedError):
-            if isinstance(error, kind):  # Beam has added its step's name.
-                raise kind(str(error).partition(" [while running ")[0]) from None
+        if isinstance(error, InputError):  # Beam has added its step's name.
+            raise InputError(str(error).partition(" [while running ")[0]) from None
         if isinstance(error, CommandError) or not isinstance(error, Exception):
             raise
         with contextlib.suppress(FileNotFoundError):

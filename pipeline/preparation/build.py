@@ -15,17 +15,18 @@ from typing import Any
 
 from configs.errors import CommandError, InputError
 from configs.schema import Config
-from pipeline.console.command import log
+from pipeline.console.command import check_not_stopped, log
 from pipeline.dataset import MANIFEST, Dataset
-from pipeline.files import locks, storage
-from pipeline.preparation import findings, reuse, summary, survey
-from pipeline.preparation.plan import Chunk, Plan, plan_chunks
+from pipeline.files import locks, ownership, storage
+from pipeline.formats import decoding
+from pipeline.preparation import aspect, findings, reuse, summary, survey
+from pipeline.preparation.plan import Chunk, Plan, plan_arrays
 from pipeline.sources import download
 from pipeline.sources.items import Contents, FileExample, SourceFile
 from pipeline.sources.source import Source, locate, read_contents
 
 # Raise this when the same source and settings should give other bytes.
-STAGE_VERSION = 2
+STAGE_VERSION = 3
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
@@ -43,12 +44,15 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
         log.info("The dataset in %s is up to date.", data_dir)
     else:
         storage.check_writable(data_dir)
+        if not any(storage.is_file(storage.join(data_dir, name)) for name in (MANIFEST, locks.LOCK_NAME)):
+            ownership.check_unused(data_dir, [summary.PREVIEW], "--data_dir")
         with _removed_if_left_empty(data_dir), locks.own_folder(data_dir, wait=True) as check_owner:
             dataset = _up_to_date(data_dir, wanted)
             if dataset is None:
                 log.info("Preparing %s in %s", source.name, data_dir)
                 try:
                     dataset = _build(config, source, data_dir, wanted, beam_options)
+                    check_not_stopped()
                     check_owner()
                     if dataset.schema.holds_images:
                         storage.write_bytes(storage.join(data_dir, summary.PREVIEW), summary.draw_preview(dataset))
@@ -65,6 +69,8 @@ def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
     dataset = Dataset.find(data_dir)
     if dataset is None or dataset.manifest.get("fingerprint") != wanted:
         return None
+    if decoding.has_heic() and any(item["reason"] == decoding.NEEDS_HEIC for item in dataset.manifest["rejected"]):
+        return None
     try:
         dataset.verify(max_read_bytes=0)
     except InputError:
@@ -80,6 +86,7 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
         listed = [rejection._asdict() for rejection in contents.rejected]
         findings.check_losses(listed, len(contents.examples), config)
         _check_public_counts(source, contents)
+        config = aspect.fitted_to(contents.examples, config)
 
         from pipeline.preparation import beam_job, beam_runners  # Slow to import, so bad input is refused first.
 
@@ -103,18 +110,19 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
         stored = reuse.find_stored(contents.examples, data_dir, wanted, reuse_key)
         if reused := sum(len(part.rows) for part in stored):
             log.info("%s of %s examples were decoded before.", f"{reused:,}", f"{len(contents.examples):,}")
-        notes: list[str] = []
-        if survey.is_needed(job):
+        ties = None
+        if survey.is_needed(contents, job):
             surveyed = survey.take(contents, stored, job, run)
             listed = sorted(listed + surveyed.rejected, key=lambda item: item["name"])
             findings.check_losses(listed, len(surveyed.examples) - len(surveyed.rejected), config)
-            chunks, job, notes = survey.lay_out(surveyed, contents, job)
+            chunks, job, ties = survey.lay_out(surveyed, contents, job)
         else:
-            chunks, counts = plan_chunks(contents, config, work_folder, stored)
+            chunks, counts = plan_arrays(contents.blocks, config, work_folder)
             job = dataclasses.replace(job, counts=counts)
         run(chunks, job)
+        source.check_at_rest(contents)
         origin = {"fingerprint": wanted, "reuse_key": reuse_key, "synthetic": source.is_synthetic}
-        return Dataset(data_dir, origin | findings.describe(job, chunks, contents, listed, notes))
+        return Dataset(data_dir, origin | findings.describe(job, chunks, contents, listed, ties))
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ def find(dataset: Dataset) -> Iterator[Caution]:
     yield from _listed("classes have no training examples", "statistics", untrained)
     yield from map(Caution, manifest.get("notes", ()))
     yield from _of_files(manifest)
-    if manifest["settings"].get("val_split") == "careful":
+    if manifest["settings"].get("val_split") == "careful" and not manifest.get("synthetic"):
         yield from _of_a_small_set(dataset, counts)
 
 
@@ -36,8 +36,9 @@ def _of_files(manifest: dict[str, Any]) -> Iterator[Caution]:
         yield Caution(f"In {_files(note['files'])}, such as {note['first'][0]}: {note['reason']}.")
     if rest := sum(note["files"] for note in notes[NAMED:]):
         yield Caution(f"In {_files(rest)} more, something was not used (see `file_notes` in the manifest).")
-    leaks = [f"{leak['split']} {leak['id']} is train {leak['train_id']}" for leak in manifest["leaks"]]
-    yield from _listed("held-out pictures leak from train", "leaks", leaks)
+    leaks = [f"{leak['split']} {leak['id']} goes with train {leak['train_id']}" for leak in manifest["leaks"]]
+    fate = "so they are left out" if manifest.get("leaks_are_left_out") else "which flatters the score"
+    yield from _listed(f"held-out images leak from train, as copies or by their group, {fate}", "leaks", leaks)
     conflicts = [
         "; ".join(f"{copy['id']} is {copy['label'] or 'unlabelled'}" for copy in copies[:NAMED])
         for copies in manifest.get("conflicts", ())
@@ -55,15 +56,15 @@ def _of_a_small_set(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iter
             yield Caution(f"The classes are strongly imbalanced: {sizes}. Judge the model class by class.")
     if "val" not in dataset.splits:
         split = dataset.evaluation_split
-        yield Caution(f"There is no val, so {split} will choose the model, and its score will flatter it.")
+        yield Caution(f"There is no val, so the model is judged on {split}. Add a val folder, or more examples.")
         return
     unmeasured = [name for name, count in trained.items() if count >= LEAST_FOR_VAL and not counts["val"][name]]
     yield from _listed("classes have no example in val, so nothing measures them", "statistics", unmeasured)
     if (count := dataset.count("val")) < SMALL_VAL:
         points = round(100 / math.sqrt(count))  # Two standard errors of a share near a half.
         yield Caution(
-            f"val has only {count} examples, too small to mean much: a score on it can be off by {points} points "
-            "in 100. Add examples, or raise data.val_fraction."
+            f"val has only {count} example{'s' * (count > 1)}, too small to mean much: a score on it can be off by "
+            f"{points} points in 100. Add examples, or raise data.val_fraction."
         )
 
 

@@ -1,6 +1,5 @@
 """Turns one example's files into what is stored of it, and the facts about it."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,6 @@ import numpy as np
 
 from configs.schema import Config
 from pipeline.dataset import Schema
-from pipeline.files import storage
 from pipeline.formats import images, mask_classes, masks
 from pipeline.preparation import facts
 from pipeline.sources.items import FileExample, Rejection
@@ -34,16 +32,16 @@ class _Picture(NamedTuple):
 
 
 def convert_files(example: FileExample, schema: Schema, config: Config) -> Converted | Rejection:
-    pictures, mask, notes, is_unchanged = [], None, [], True
+    pictures, mask, notes = [], None, []
     is_halved, limit = len(example.files) < len(schema.shapes), config.limits.max_megapixels
     for index, (file, kind) in enumerate(zip(example.files, schema.kinds.values(), strict=False)):
         try:
-            content = storage.read_bytes(file.path)
+            content = file.read()
             if kind == "mask":
                 mask = masks.read(content, name=file.name, max_megapixels=limit)
                 notes += [(index, note) for note in mask.notes]
             else:
-                to_srgb = config.data.apply_color_profile
+                to_srgb = config.data.converts_profiles
                 read = images.read(content, name=file.name, max_megapixels=limit, apply_color_profile=to_srgb)
                 notes += [(index, note) for note in read.notes]
                 parts = _halves(read.pixels, config.data.input_side) if is_halved else [read.pixels]
@@ -52,16 +50,24 @@ def convert_files(example: FileExample, schema: Schema, config: Config) -> Conve
         except (images.UnreadableImageError, OSError) as error:
             reason = f"it cannot be opened ({error.strerror})" if isinstance(error, OSError) else str(error)
             return Rejection(file.name, example.id, example.split, reason)
-        # A file that was edited after it was listed must not be remembered under its old checksum.
-        is_unchanged &= storage.is_remote(file.path) or _md5(content) == file.checksum
     converted = _convert(pictures, mask, schema)
-    converted.row["key"] = facts.key_of([file.checksum for file in example.files]) if is_unchanged else facts.NO_KEY
+    converted.row["key"] = facts.key_of([file.checksum for file in example.files])
     converted.row["is_halved"] = is_halved
     if len(pictures) == 2 and not is_halved:
         converted.row["looks_like_mask"] = _looks_like_mask(pictures[1].pixels, content)
     if notes:
         converted.extra["notes"] = notes
     return converted
+
+
+def read_input(example: FileExample, config: Config, to_srgb: bool) -> np.ndarray:
+    file, limit = example.files[0], config.limits.max_megapixels
+    pixels = images.read(file.read(), name=file.name, max_megapixels=limit, apply_color_profile=to_srgb).pixels
+    return (
+        _halves(pixels, config.data.input_side)[0]
+        if len(example.files) == 1 and config.data.kind == "pairs"
+        else pixels
+    )
 
 
 def convert_arrays(arrays: Sequence[np.ndarray], schema: Schema) -> Converted:
@@ -90,7 +96,8 @@ def _convert(pictures: list[_Picture], mask: masks.Mask | None, schema: Schema) 
         row["sizes"][index] = picture.pixels.shape[1::-1]
         row["is_deep"] |= fitted.itemsize == 2
     # Of a pair, the target: it is what a model could learn by heart.
-    row["thumbnail"], row["digest"] = facts.thumbnail(whole), facts.digest_of(b"".join(contents.values()))
+    row["thumbnail"] = facts.thumbnail(whole)
+    row["digest"] = facts.digest_of(*(np.ascontiguousarray(picture.pixels) for picture in pictures))
     first, second = pictures[0].pixels, pictures[-1].pixels if mask is None else mask.values
     aspects = [pixels.shape[1] / pixels.shape[0] for pixels in (first, second)]
     if max(aspects) / min(aspects) > 1 + ASPECT_TOLERANCE:
@@ -147,7 +154,3 @@ def _looks_like_mask(pixels: np.ndarray, content: bytes) -> bool:
         return len(values) <= FEW_VALUES
     is_grey, is_small = sample == sample[..., :1], (sample < SMALL_NUMBER) | (sample == 255)
     return len(values) <= FEW_VALUES and bool((is_grey & is_small).all())
-
-
-def _md5(content: bytes) -> str:
-    return hashlib.md5(content, usedforsecurity=False).hexdigest()

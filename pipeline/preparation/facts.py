@@ -12,8 +12,8 @@ from PIL import Image
 from pipeline.files import storage
 from pipeline.formats import images, records
 
-# Raise this when a row's layout or meaning changes. Older facts are then not used.
-FACTS_VERSION = 1
+# Raise this when a row's meaning changes. Older datasets then lend no examples, but their rows are still read.
+FACTS_VERSION = 2
 THUMBNAIL_SIDE = 16
 WHITE = 65535  # Sums are kept in 16-bit units, whatever the depth of each file.
 NO_KEY = bytes(16)
@@ -21,7 +21,7 @@ NO_KEY = bytes(16)
 ROW = np.dtype(
     [
         ("key", "V16"),  # Of the source files' content.
-        ("digest", "<u8"),  # Of the stored pictures.
+        ("digest", "<u8"),  # Of the source's pixels, whatever size they are stored at.
         ("stored_bytes", "<i8"),
         ("sums", "<i8", (2, 3, 2)),  # [picture, channel, (values, their squares)] at the model's size.
         ("sizes", "<i4", (2, 2)),  # [picture, (width, height)] in the source, or zeros.
@@ -85,8 +85,11 @@ def key_of(checksums: Sequence[str | None]) -> bytes:
     return hashlib.blake2b(" ".join(map(str, checksums)).encode(), digest_size=16).digest()
 
 
-def digest_of(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
+def digest_of(*buffers: Any) -> int:
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer)
+    return int.from_bytes(digest.digest()[:8], "little")
 
 
 def channel_sums(pixels: np.ndarray) -> np.ndarray:

@@ -6,35 +6,33 @@ import json
 import posixpath
 from typing import Any
 
+import numpy as np
+
 from configs.errors import InputError
 from configs.schema import Config
 from pipeline.console.command import printable
 from pipeline.dataset import FORMAT_VERSION, SPLITS
 from pipeline.files import storage
-from pipeline.preparation import leaks, splitting, stages, statistics
+from pipeline.preparation import leaks, stages, statistics
 from pipeline.preparation.plan import Chunk, Plan, read_arrays
-from pipeline.sources.items import Contents
+from pipeline.sources.items import Contents, FileExample
 
 
 def describe(
-    job: Plan, chunks: list[Chunk], contents: Contents, listed: list[dict[str, str]], notes: list[str]
+    job: Plan, chunks: list[Chunk], contents: Contents, listed: list[dict[str, str]], ties: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """`listed` holds the files that were left out before the job."""
+    """`listed` holds the files that were left out before the job, and `ties` what its survey found, if it had one."""
     reports = [json.loads(storage.read_bytes(stages.report_path(job, chunk.number))) for chunk in chunks]
     splits = _collect_shards(job)
     kept = sum(count for report in reports for _, _, count in report["labels"])
     if kept != sum(split["examples"] for split in splits.values()):
         raise InputError("The Beam runner lost some of the job's output. Run again, or use the default runner.")
     rejected = sorted(listed + [item for report in reports for item in report["rejected"]], key=lambda r: r["name"])
-    check_losses(rejected, kept, job.config)
     if "train" not in splits:
         raise InputError(f"No training example could be read. {_list_some(rejected)}")
     dtype = "uint16" if any(report["is_deep"] for report in reports) else "uint8"
     schema = dataclasses.replace(job.schema, dtype=dtype, classes=job.schema.classes or contents.classes)
-    leaked, conflicts = leaks.find_copies(
-        lambda: (read_arrays(stages.signatures_path(job, chunk.number)) for chunk in chunks),
-        () if job.classes_of_masks else schema.classes,
-    )
+    ties = ties or _ties_of_arrays(job, chunks, schema.classes)
     stretched = [warning for report in reports for warning in report["warnings"]]
     of_masks = job.classes_of_masks
     return {
@@ -47,13 +45,12 @@ def describe(
         **({"mask_numbers": job.mask_numbers} if of_masks else {}),
         "splits": splits,
         "statistics": statistics.combine(reports, schema.classes),
-        "notes": [*contents.notes, *notes, *_doubts(reports, kept, job.config), *_group_notes(contents)],
+        **ties,
+        "notes": [*contents.notes, *ties.get("notes", ()), *_doubts(reports, kept, job.config)],
         "unlabelled": _describe_unlabelled(contents),
         "rejected": rejected,
         "warnings": sorted(stretched, key=lambda warning: warning["name"]),
         "file_notes": statistics.combine_notes(reports),
-        "leaks": leaked,
-        "conflicts": conflicts,
     }
 
 
@@ -64,6 +61,39 @@ def check_losses(rejected: list[dict[str, str]], kept: int, config: Config) -> N
             f"{lost} of {lost + kept} examples cannot be used, and limits.max_rejected_share is "
             f"{config.limits.max_rejected_share:g}. Fix the files, or raise that limit. {_list_some(rejected)}"
         )
+
+
+def check_classes(
+    listed: list[FileExample],
+    read: list[FileExample],
+    contents: Contents,
+    rejected: list[dict[str, str]],
+    config: Config,
+) -> None:
+    """A rare class can lose all its files well within the limit on the whole."""
+
+    def count(examples: list[FileExample]) -> collections.Counter[str]:
+        return collections.Counter(contents.classes[label] for example in examples for label in example.classes)
+
+    kept, limit = count(read), max(0.5, config.limits.max_rejected_share)
+    for name, total in sorted((count(listed) + contents.lost).items()):
+        if (lost := total - kept[name]) > limit * total and (total > 1 or name in contents.classes):
+            own = {e.files[0].name for e in listed if e.files and name in (contents.classes[n] for n in e.classes)}
+            causes = [item for item in rejected if item["name"] in own] or [r._asdict() for r in contents.rejected]
+            raise InputError(
+                f"The class {printable(name)} loses {lost:,} of its {total:,} examples. Fix or remove them, or set "
+                f"limits.max_rejected_share=1. {_list_some(causes) if causes else ' '.join(contents.notes)}"
+            )
+
+
+def _ties_of_arrays(job: Plan, chunks: list[Chunk], classes: tuple[str, ...]) -> dict[str, Any]:
+    """Exact copies, which stay where they were published."""
+    parts = [read_arrays(stages.signatures_path(job, c.number)) | read_arrays(f"{c.arrays_path}.names") for c in chunks]
+    digests, splits, ids, labels = (
+        np.concatenate([part[name] for part in parts]) for name in ("digests", "splits", "ids", "labels")
+    )
+    conflicts = leaks.describe_conflicts(digests, splits, ids, labels, lambda n: classes[labels[n]]) if classes else []
+    return {"leaks": leaks.describe_leaks(digests, splits, ids), "conflicts": conflicts}
 
 
 def _list_some(rejected: list[dict[str, str]]) -> str:
@@ -101,16 +131,6 @@ def _doubts(reports: list[dict[str, Any]], kept: int, config: Config) -> list[st
             "masks. To learn a class for every pixel, use --config=masks."
         )
     return notes
-
-
-def _group_notes(contents: Contents) -> list[str]:
-    divided = splitting.divided_groups(contents.examples)
-    if not divided:
-        return []
-    return [
-        f"The source's own splits divide {len(divided):,} of the groups in data.group_column, such as {divided[0]}, "
-        "so held-out scores may flatter the model. Move each group into one split, or give all examples as train."
-    ]
 
 
 def _describe_unlabelled(contents: Contents) -> dict[str, Any]:

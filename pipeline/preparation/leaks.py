@@ -1,90 +1,74 @@
-"""Finds pictures that are in train and also in val or test, and pictures that have two labels."""
+"""Finds what ties examples together: copies of one image, and groups such as a patient's photos."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from pipeline.dataset import Schema
-from pipeline.preparation import facts, similarity
-from pipeline.preparation.loading import LoadedChunk, as_pixels
+from pipeline.preparation import similarity
 
-Signatures = dict[str, np.ndarray]
+# When most of the data hangs together as near-duplicates, it is one scene under a fixed camera and not copies.
+LOOKALIKE_SHARE, LEAST_LOOKALIKES = 0.5, 20
 
-
-def sign(loaded: LoadedChunk, schema: Schema, *, near: bool) -> Signatures:
-    """A digest of each example. Image files may have been saved again, so with `near` each gets a thumbnail too."""
-    signatures = {"ids": np.array(loaded.ids, str), "splits": loaded.splits}
-    if loaded.label_lists:
-        signatures["labels"] = np.array([" ".join(map(str, labels)) for labels in loaded.label_lists])
-    elif loaded.labels:
-        signatures["labels"] = np.array(loaded.labels, np.int32)
-    if loaded.facts is not None:
-        signatures["digests"], thumbnails = loaded.facts.table["digest"], loaded.facts.table["thumbnail"]
-    else:
-        rows = map(b"".join, zip(*loaded.contents.values(), strict=True))
-        signatures["digests"] = np.fromiter(map(facts.digest_of, rows), np.uint64, len(loaded.ids))
-        name, shape = [*schema.shapes.items()][-1]
-        thumbnails = np.array([facts.thumbnail(as_pixels(row, shape)) for row in loaded.contents[name] if near])
-    return signatures | ({"thumbnails": thumbnails} if near and loaded.ids else {})
+Column: TypeAlias = Sequence[object] | np.ndarray  # A value for each example.
 
 
-def find_copies(
-    read_signatures: Callable[[], Iterable[Signatures]], classes: tuple[str, ...]
-) -> tuple[list[dict[str, str]], list[list[dict[str, str]]]]:
-    """The leaks, and each set of copies whose labels differ. Neither depends on how the work was divided."""
-    columns: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    for chunk in (chunk for chunk in read_signatures() if len(chunk["ids"])):
-        for name in {"digests", "thumbnails", "labels"} & chunk.keys():
-            columns[name].append(chunk[name].copy())
-        columns["is_train"].append(chunk["splits"] == "train")
-    if not columns:
-        return [], []
-    whole = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
-    groups, thumbnails = similarity.group_identical(whole["digests"], whole.pop("thumbnails", None))
-    is_train, nobody = whole["is_train"], int(groups.max()) + 1
-    labels = np.unique(whole["labels"], return_inverse=True)[1] if classes else np.zeros(len(groups), int)
-    least, most, is_trained = np.full(nobody, len(groups)), np.zeros(nobody, int), np.zeros(nobody, bool)
-    np.minimum.at(least, groups, labels)
-    np.maximum.at(most, groups, labels)
-    is_trained[groups[is_train]] = True
-
-    trained_copy, rivals = np.full(nobody, nobody), np.arange(nobody)
-    is_in_conflict = least != most
-    for first, second in similarity.near_pairs(thumbnails):
-        np.minimum.at(trained_copy, first[is_trained[second]], second[is_trained[second]])
-        differ = least[first] != most[second]
-        is_in_conflict[first[differ]] = is_in_conflict[second[differ]] = True
-        similarity.connect(rivals, first[differ], second[differ])
-    trained_copy[is_trained] = np.flatnonzero(is_trained)
-
-    is_leak = ~is_train & (trained_copy[groups] != nobody)
-    is_copied = is_train & np.isin(groups, trained_copy[groups[is_leak]])
-    train_ids: dict[int, str] = {}
-    leaks, conflicts = [], collections.defaultdict(list)
-    for row, split, name, label in _rows(read_signatures(), is_leak | is_copied | is_in_conflict[groups]):
-        group = groups[row]
-        if is_leak[row]:
-            leaks.append((split, name, trained_copy[group]))
-        if is_copied[row]:
-            train_ids[group] = min(name, train_ids.get(group, name))
-        if is_in_conflict[group]:
-            conflicts[rivals[group]].append((name, split, ", ".join(classes[int(n)] for n in str(label).split())))
-    return (
-        [{"split": split, "id": name, "train_id": train_ids[group]} for split, name, group in sorted(leaks)],
-        [
-            [{"id": name, "split": split, "label": label} for name, split, label in copies]
-            for copies in sorted(map(sorted, conflicts.values()))
-        ],
+def copies(digests: np.ndarray, thumbnails: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """A number for each example that its copies share, and notes for the user."""
+    _, firsts, images = np.unique(digests, return_index=True, return_inverse=True)
+    alike, distinct = similarity.group_identical(digests[firsts], thumbnails[firsts])
+    families = np.arange(alike.max() + 1)
+    for first, second in similarity.near_pairs(distinct):
+        similarity.connect(families, first, second)
+    families, sizes = families[alike], np.bincount(families[alike])
+    if sizes.max() < LEAST_LOOKALIKES or sizes.max() <= LOOKALIKE_SHARE * len(families):
+        return families[images], []
+    note = (
+        f"{sizes.max():,} images look so alike that they cannot all stay on one side of the split, so val may "
+        "flatter the model. Name what they share, such as a day or a part, with data.group_column."
     )
+    return np.where(families == sizes.argmax(), len(families) + np.arange(len(families)), families)[images], [note]
 
 
-def _rows(chunks: Iterable[Signatures], is_wanted: np.ndarray) -> Iterator[tuple[int, str, str, Any]]:
-    """Names take more room than all else, so they are read again for the few rows that need them."""
-    first = 0
-    for chunk in chunks if is_wanted.any() else ():
-        for row in np.flatnonzero(is_wanted[first : first + len(chunk["ids"])]).tolist():
-            label = chunk["labels"][row] if "labels" in chunk else ""
-            yield first + row, str(chunk["splits"][row]), str(chunk["ids"][row]), label
-        first += len(chunk["ids"])
+def joined(families: np.ndarray, names: Sequence[str | None]) -> np.ndarray:
+    """For each example, the first row of those that it is tied to, by being a copy or by its group's name."""
+    roots, rows, seen = np.arange(len(families)), np.arange(len(families)), dict[str, int]()
+    _, firsts, inverse = np.unique(families, return_index=True, return_inverse=True)
+    similarity.connect(roots, rows, firsts[inverse])
+    leaders = [row if name is None else seen.setdefault(name, row) for row, name in enumerate(names)]
+    similarity.connect(roots, rows, np.array(leaders))
+    return roots
+
+
+def leaking(ties: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Which held-out examples are tied to a training example."""
+    return np.asarray((splits != "train") & np.isin(ties, ties[splits == "train"]))
+
+
+def conflicting(ties: np.ndarray, labels: Column) -> np.ndarray:
+    """Which examples are tied to one with another label."""
+    _, inverse, sizes = np.unique(ties, return_inverse=True, return_counts=True)
+    found = collections.defaultdict(set)
+    for row in np.flatnonzero(sizes[inverse] > 1).tolist():
+        found[inverse[row]].add(labels[row])
+    return np.isin(inverse, [tie for tie, own in found.items() if len(own) > 1])
+
+
+def describe_leaks(ties: np.ndarray, splits: np.ndarray, ids: Column) -> list[dict[str, str]]:
+    is_leak, trained = leaking(ties, splits), dict[int, str]()
+    for row in np.flatnonzero((splits == "train") & np.isin(ties, ties[is_leak])):
+        trained[ties[row]] = min(str(ids[row]), trained.get(ties[row], str(ids[row])))
+    found = sorted((str(splits[row]), str(ids[row]), trained[ties[row]]) for row in np.flatnonzero(is_leak))
+    return [{"split": split, "id": name, "train_id": twin} for split, name, twin in found]
+
+
+def describe_conflicts(
+    ties: np.ndarray, splits: np.ndarray, ids: Column, labels: Column, spell: Callable[[int], str]
+) -> list[list[dict[str, str]]]:
+    """Each set of copies whose labels differ. `spell` gives a row's label in words."""
+    sets = collections.defaultdict(list)
+    for row in np.flatnonzero(conflicting(ties, labels)).tolist():
+        sets[ties[row]].append((str(ids[row]), str(splits[row]), spell(row)))
+    ordered = sorted(map(sorted, sets.values()))
+    return [[{"id": name, "split": split, "label": label} for name, split, label in own] for own in ordered]

@@ -35,6 +35,7 @@ class LoadedChunk:
     rows: list[int] = dataclasses.field(default_factory=list)  # Which of the chunk's examples these are.
     label_lists: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # For several labels.
     columns: list[tuple[tuple[str, str], ...]] = dataclasses.field(default_factory=list)
+    groups: list[str] = dataclasses.field(default_factory=list)
     facts: Facts | None = None  # Plain arrays have none: they cost less to read again.
     notes: list[tuple[str, str]] = dataclasses.field(default_factory=list)  # What was not used, and in which file.
     class_pixels: list[np.ndarray] = dataclasses.field(default_factory=list)  # For each mask, by class number.
@@ -67,6 +68,7 @@ def load_chunk(chunk: Chunk, job: Plan) -> LoadedChunk:
     loaded.labels = [example.label for example in examples if example.label is not None]
     loaded.label_lists = [example.labels for example in examples] if job.has_several_labels else []
     loaded.columns = [example.columns for example in examples]
+    loaded.groups = [example.group or "" for example in examples]
     loaded.facts = Facts.join(known)
     _take_in(loaded.facts, examples, loaded)
     if job.classes_of_masks:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from pipeline.dataset import SPLITS, Schema
 from pipeline.files import storage
 from pipeline.formats import mask_classes, masks
 from pipeline.preparation import splitting
-from pipeline.sources.items import BLOCK_BYTES, ArrayBlock, Contents, FileExample
+from pipeline.sources.items import BLOCK_BYTES, ArrayBlock, FileExample
 
 MAX_FILES_PER_CHUNK = 256
 STORED_BYTES_PER_CHUNK = 4 * BLOCK_BYTES
@@ -30,6 +31,10 @@ class Stored(NamedTuple):
     examples: np.ndarray  # Which of the source's examples.
     sha256: str = ""  # Of a shard.
     mask_numbers: str = ""  # How a shard's masks were numbered.
+
+    def without(self, examples: np.ndarray) -> "Stored":
+        is_kept = ~np.isin(self.examples, examples)
+        return self._replace(rows=self.rows[is_kept], examples=self.examples[is_kept])
 
 
 class Chunk(NamedTuple):
@@ -53,6 +58,7 @@ class Plan:
     counts: dict[str, int]
     has_several_labels: bool = False
     has_columns: bool = False
+    has_groups: bool = False
     is_survey: bool = False  # A first job that only decodes, since what it finds decides the splits and the shards.
     classes_of_masks: mask_classes.Classes | None = None
     mean_stored_bytes: int | None = None  # Of an encoded example.
@@ -77,20 +83,11 @@ class Plan:
         return math.ceil(self.counts[split] / self.examples_per_shard)
 
 
-def plan_chunks(
-    contents: Contents, config: Config, work_folder: str, stored: Sequence[Stored]
-) -> tuple[list[Chunk], dict[str, int]]:
-    """The chunks, and the number of examples in each split, with val carved by hash."""
-    if contents.examples:
-        return plan_files(splitting.carve_by_hash(contents.examples, config.data), config, stored)
-    return plan_arrays(contents.blocks, config, work_folder)
-
-
 def plan_files(
-    examples: list[FileExample], config: Config, stored: Sequence[Stored] = (), left_out: Sequence[int] = ()
+    examples: list[FileExample], config: Config, stored: Sequence[Stored], left_out: np.ndarray
 ) -> tuple[list[Chunk], dict[str, int]]:
     splits = np.fromiter((SPLITS.index(example.split) for example in examples), np.int8, len(examples))
-    splits[np.array(left_out, int)] = -1
+    splits[left_out] = -1
     positions, counts = np.zeros(len(examples), int), {}
     for code, split in enumerate(SPLITS):
         if len(rows := np.flatnonzero(splits == code)):
@@ -100,7 +97,7 @@ def plan_files(
         if not groups or part.size + sum(other.size for other in groups[-1]) > STORED_BYTES_PER_CHUNK:
             groups.append([])
         groups[-1].append(part)
-    work = [(rows, ()) for rows in rows_to_decode(len(examples), config, stored, left_out)]
+    work = [(rows, ()) for rows in rows_to_decode(len(examples), config, stored, left_out.tolist())]
     work_stored = [(np.concatenate([part.examples for part in group]), tuple(group)) for group in groups]
     chunks = [
         Chunk(number, {}, tuple(map(examples.__getitem__, rows.tolist())), positions=positions[rows], stored=parts)
@@ -140,7 +137,7 @@ def plan_arrays(
                 seen[split] = rows.stop
         written.result()
     names = [name for _, split, ids in staged if split == "train" for name in ids]
-    carved = splitting.carve_names(names, set(seen), config.data) if carve else set()
+    carved = set(itertools.compress(names, splitting.by_hash(names, set(seen), config.data))) if carve else set()
     chunks: list[Chunk] = []
     counts: collections.Counter[str] = collections.Counter()
     for path, split, ids in staged:

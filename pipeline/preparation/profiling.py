@@ -96,7 +96,7 @@ def seen_rows(served: Profile, dataset: Dataset, split: str) -> np.ndarray:
     known = {kind: profiles.unpack(text) for kind, text in served.trained_on.items()}
     if served.recipe == _recipe(dataset.schema):  # Names can deceive, so they count only where pixels cannot.
         known.pop("name", None)
-    own = _hashes(dataset, split, _facts(dataset, split), with_names="name" in known)
+    own = _hashes(dataset, split, _facts(dataset, split), with_names="file" not in known)
     matches = [np.isin(own[kind], known[kind]) & (own[kind] != 0) for kind in own.keys() & known.keys()]
     return np.flatnonzero(np.any(matches, axis=0))
 

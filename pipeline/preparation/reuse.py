@@ -26,7 +26,7 @@ _FINGERPRINT_DIGITS = 12
 
 def reuse_key(config: Config, stage_version: int) -> str:
     """Equal for two datasets if the same file gives the same stored pictures and facts in both."""
-    settings = [getattr(config.data, key) for key in (*_PIXEL_KEYS, "apply_color_profile")]
+    settings = [getattr(config.data, key) for key in (*_PIXEL_KEYS, "converts_profiles")]
     parts = [stage_version, facts.FACTS_VERSION, PIL.__version__, config.limits.max_megapixels, settings]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 

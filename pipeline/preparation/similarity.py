@@ -15,26 +15,22 @@ LEAF, TREES = 64, 6
 ROWS_AT_ONCE = 4096
 
 
-def group_identical(digests: np.ndarray, thumbnails: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+def group_identical(digests: np.ndarray, thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each example's group, and each group's thumbnail. The numbering doesn't depend on the examples' order."""
-    codes = digests
-    if thumbnails is not None:
-        flat = thumbnails.reshape(len(digests), -1)
-        words = flat.view("<u8")
-        multipliers = np.frombuffer(random.Random(0).randbytes(words[0].nbytes), "<u8") | np.uint64(1)
-        codes = np.zeros(len(digests), np.uint64)
-        for column, multiplier in zip(words.T, multipliers, strict=True):
-            codes = (codes ^ column) * multiplier
-            codes ^= codes >> np.uint64(32)
-        codes = np.where(flat.min(axis=1) == flat.max(axis=1), digests, codes)  # A blank thumbnail tells nothing.
+    flat = thumbnails.reshape(len(digests), -1)
+    words = flat.view("<u8")
+    multipliers = np.frombuffer(random.Random(0).randbytes(words[0].nbytes), "<u8") | np.uint64(1)
+    codes = np.zeros(len(digests), np.uint64)
+    for column, multiplier in zip(words.T, multipliers, strict=True):
+        codes = (codes ^ column) * multiplier
+        codes ^= codes >> np.uint64(32)
+    codes = np.where(flat.min(axis=1) == flat.max(axis=1), digests, codes)  # A blank thumbnail tells nothing.
     _, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
-    return groups, None if thumbnails is None else flat[firsts]
+    return groups, flat[firsts]
 
 
-def near_pairs(thumbnails: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def near_pairs(thumbnails: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of rows and the rows that they are near to. A pair comes both ways round, and may come again."""
-    if thumbnails is None:
-        return
     for leaves in _leaves(thumbnails):
         step = max(1, ROWS_AT_ONCE // leaves.shape[1])
         for rows in (leaves[first : first + step] for first in range(0, len(leaves), step)):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from configs.errors import InputError
-from pipeline.dataset import COLUMNS
+from pipeline.dataset import COLUMNS, GROUP
 from pipeline.files import storage
 from pipeline.formats import images, records
-from pipeline.preparation import facts, leaks, statistics
+from pipeline.preparation import facts, statistics
 from pipeline.preparation.facts import Facts
 from pipeline.preparation.loading import LoadedChunk, load_chunk
 from pipeline.preparation.plan import Chunk, Plan, write_arrays
@@ -62,7 +62,12 @@ def spill_chunk(chunk: Chunk, job: Plan) -> Iterator[tuple[str, Piece]]:
         report = threads.submit(statistics.describe_chunk, loaded, job.schema)
         parts = _encode_by_shard(loaded, job)
         spilled = threads.submit(storage.write_parts, _spill_path(job, chunk.number), parts.values(), durable=False)
-        write_arrays(signatures_path(job, chunk.number), leaks.sign(loaded, job.schema, near=not chunk.arrays_path))
+        if chunk.arrays_path:  # They have had no survey.
+            rows = map(b"".join, zip(*loaded.contents.values(), strict=True))
+            digests = np.fromiter(map(facts.digest_of, rows), np.uint64, len(loaded.ids))
+            write_arrays(
+                signatures_path(job, chunk.number), {"digests": digests, "labels": np.array(loaded.labels, int)}
+            )
         storage.write_bytes(report_path(job, chunk.number), json.dumps(report.result()).encode(), durable=False)
         spilled.result()
     offset = 0
@@ -133,6 +138,8 @@ def _encode_by_shard(loaded: LoadedChunk, job: Plan) -> dict[str, bytes]:
         columns["labels"] = loaded.label_lists
     if job.has_columns:
         columns[COLUMNS] = [json.dumps(dict(cells)).encode() for cells in loaded.columns]
+    if job.has_groups:
+        columns[GROUP] = list(map(str.encode, loaded.groups))
     parts: dict[str, bytes] = {}
     if _must_deepen(loaded, job):  # One 16-bit file makes the whole dataset 16-bit, so every shard must hear of it.
         parts = {_shard_name(s, n): _pack([], []) for s in job.counts for n in range(job.shard_count(s))}

@@ -6,6 +6,7 @@ import lzma
 import os
 import re
 import stat
+import struct
 import tarfile
 import zipfile
 import zlib
@@ -18,7 +19,7 @@ from pipeline.sources.items import SourceFile, is_clutter
 
 MAX_MEMBERS = 5_000_000
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".txz", ".tar.xz", ".tar.bz2")
-_UTF8_FLAG = 0x800
+_UTF8_FLAG, _UNICODE_PATH = 0x800, 0x7075
 
 
 def is_archive(path: str) -> bool:
@@ -118,10 +119,15 @@ def _zip_members(path: str, guard: _Guard) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _name(member: zipfile.ZipInfo, guard: _Guard) -> str:
-    # The names differ where zipfile found a Unicode one in an extra field.
-    if member.flag_bits & _UTF8_FLAG or member.filename != member.orig_filename:
+    if member.flag_bits & _UTF8_FLAG:
         return member.filename
-    return guard.decode(member.filename.encode("cp437"), member.filename)
+    name, extra = member.orig_filename.encode("cp437"), member.extra
+    while len(extra) >= 4:  # zipfile reads the Unicode Path field only from Python 3.12.
+        tag, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if tag == _UNICODE_PATH and field[:5] == struct.pack("<BL", 1, zlib.crc32(name)) and field[5:]:
+            return field[5:].decode(errors="backslashreplace")
+    return guard.decode(name, member.orig_filename)
 
 
 def _tar_members(path: str, guard: _Guard) -> Iterator[tuple[str, IO[bytes]]]:

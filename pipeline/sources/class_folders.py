@@ -2,9 +2,12 @@
 
 import collections
 import functools
+import posixpath
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeline.sources.folders import Folder, children_of, shared_depth, some, words
+from pipeline.formats import recognition
+from pipeline.sources.folders import Folder, children_of, name_parts, shared_depth, some, words
 from pipeline.sources.items import Contents, Rejection
 from pipeline.sources.labelling import Labelled, add_labelled, id_starts
 from pipeline.sources.splits import (
@@ -144,7 +147,18 @@ def _read(survey: Survey, sorting: Sorting) -> Contents:
             contents.unlabelled.append(picture.file)
         else:
             contents.rejected.append(Rejection(picture.file.name, picture.id, "", sorting.stray[picture.folder]))
+    contents.lost.update(_in_unread_formats(survey, sorting))
     return add_labelled(contents, found, survey)
+
+
+def _in_unread_formats(survey: Survey, sorting: Sorting) -> Iterator[str]:
+    """The class of each file, such as a DICOM, that lies in a class's folder or in one beside them, and has no twin."""
+    parents = {folder[: len(folder) - len(place.below)] for folder, place in sorting.classed.items()}
+    read = {(*picture.folder, picture.stem) for picture in survey.pictures}
+    for file in survey.files:
+        kind = recognition.UNREAD_SUFFIXES.get(posixpath.splitext(file.name)[1].lower())
+        if kind not in (None, "video", "SVG") and (parts := name_parts(file)) not in read:
+            yield from (parts[depth] for depth in range(len(parts) - 1) if parts[:depth] in parents)
 
 
 def _raise_doubts(survey: Survey, sorting: Sorting) -> None:

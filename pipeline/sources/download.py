@@ -98,6 +98,8 @@ def _transfer(url: str, file: Path, max_bytes: float) -> None:
             is_final = status is not None and status < 500 and status not in (408, 429)
             if is_final or failures == ATTEMPTS_WITHOUT_PROGRESS:
                 cause = f"HTTP {status}" if status else "no connection"
+                if status in (400, 401, 403):
+                    cause += "; a signed URL must be fresh and whole, and Shardline's own files hold no query"
                 raise InputError(
                     f"Could not download {url} ({cause}). Run the command again to resume, "
                     "or get the data another way and pass it with --source=PATH."

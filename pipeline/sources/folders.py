@@ -98,5 +98,5 @@ def some(names: Iterable[str], most: int = 4) -> str:
 def _holds_image(file: SourceFile) -> bool:
     try:
         return recognition.looks_like_image(storage.read_bytes(file.path, 0, 16))
-    except OSError:
-        return False
+    except OSError:  # If it could be read when it was listed, whoever reads it next reports it.
+        return file.checksum is not None

@@ -1,5 +1,6 @@
 """What every source reader hands to the job."""
 
+import collections
 import dataclasses
 import posixpath
 import re
@@ -7,6 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+
+from configs.errors import InputError
+from pipeline.files import storage
 
 BLOCK_BYTES = 8 * 2**20
 
@@ -23,6 +27,17 @@ SPLIT_NAMES = {
 _CLUTTER = re.compile(r"/(?:\.|__MACOSX/|@eaDir/)")
 
 
+class ChangedError(InputError):
+    """A file is not as it was listed. What was read of it must not be stored under the listing's fingerprint."""
+
+    @classmethod
+    def of(cls, name: str, cause: str) -> "ChangedError":
+        return cls(
+            f"{name} changed while the source was being read ({cause}), so nothing was stored. "
+            "Run the command again once the files are at rest."
+        )
+
+
 class SourceFile(NamedTuple):
     name: str  # As the user knows it: the path inside the folder or the archive.
     path: str  # Where its bytes can be read.
@@ -31,6 +46,18 @@ class SourceFile(NamedTuple):
     @property
     def base_name(self) -> str:
         return posixpath.basename(self.name)
+
+    def read(self, most_bytes: int | None = None) -> bytes:
+        """The content that was listed, or up to `most_bytes` of it. OSError if it could not be read then either."""
+        try:
+            content = storage.read_bytes(self.path, 0, most_bytes)
+        except OSError as error:
+            if self.checksum is None:
+                raise
+            raise ChangedError.of(self.name, error.strerror or "it is gone") from None
+        if len(content) != most_bytes and not storage.has_checksum(content, self.checksum):
+            raise ChangedError.of(self.name, "its content is another")
+        return content
 
 
 class FileExample(NamedTuple):
@@ -43,6 +70,10 @@ class FileExample(NamedTuple):
     labels: tuple[int, ...] = ()  # In place of `label`, where the contents have several labels.
     columns: tuple[tuple[str, str], ...] = ()  # The label table's other columns, by name.
     group: str | None = None  # Examples of one group stay in one split.
+
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return self.labels if self.label is None else (self.label,)
 
 
 class ArrayBlock(NamedTuple):
@@ -71,6 +102,8 @@ class Contents:
     reading: str = ""  # The layout that was taken, as the summary's first line.
     notes: list[str] = dataclasses.field(default_factory=list)  # Whole sentences, shown as warnings.
     unlabelled: list[SourceFile] = dataclasses.field(default_factory=list)  # Left out, and not counted as lost.
+    lost: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Rejections, by class.
+    streamed: set[str] = dataclasses.field(default_factory=set)  # The paths of archives and arrays.
 
 
 def is_clutter(name: str) -> bool:

@@ -18,6 +18,7 @@ LABEL_TITLES = (
 )
 ROW_NUMBER_TITLES = ("", "unnamed 0", "index", "id")
 FLAG_WORDS = {"true": "1", "yes": "1", "y": "1", "x": "1", "false": "0", "no": "0", "n": "0"}
+NEGATIONS = frozenset({"no", "not", "non", "without"})
 SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"})
 
 
@@ -88,7 +89,7 @@ def read_labels(table: Table, chosen: LabelColumns, data: Layout) -> list[tuple[
     lists = {value: _as_list(value) for value in distinct}
     if lists and all(tags is not None for tags in lists.values()):
         return [lists.get(value) for value in values]
-    labels = {value: _as_tags(value, data.label_separator) for value in distinct}
+    labels = {value: _as_tags(value, data.label_separator or None) for value in distinct}
     return [labels.get(value) for value in values]
 
 
@@ -98,7 +99,10 @@ def suggest_separator(classes: tuple[str, ...]) -> str | None:
         parts = [{part.strip() for part in name.split(separator)} - {""} for name in classes]
         counts = collections.Counter(part for found in parts for part in found)
         joined = [found for found in parts if len(found) > 1]
-        if joined and (len(counts) <= len(classes) or any(not found.isdisjoint(classes) for found in joined)):
+        # Beside `tumor`, `no tumor` is a class. Among many breeds, so is `border collie` beside `collie`.
+        joined = [found for found in joined if NEGATIONS.isdisjoint(map(str.lower, found))]
+        echoes = sum(not found.isdisjoint(classes) for found in joined)
+        if joined and (len(counts) <= len(classes) or 2 * echoes >= len(joined) or separator in "|;"):
             return separator
     return None
 

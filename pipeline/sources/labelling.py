@@ -39,6 +39,8 @@ def add_examples(contents: Contents, examples: list[FileExample]) -> None:
         if len(alike) > 1:
             reason = f"several files have this name: {some(file.name for file in alike)}"
             contents.rejected += [Rejection(file.name, name, split, reason) for file in alike]
+    lost = (example for example in examples if len(files[example.split, example.id]) > 1)
+    contents.lost.update(contents.classes[label] for example in lost for label in example.classes)
     contents.examples = in_order(example for example in examples if len(files[example.split, example.id]) == 1)
 
 
@@ -102,5 +104,8 @@ def _number(names: set[str], survey: Survey) -> tuple[tuple[str, ...], dict[str,
     cores = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".").removesuffix(".0") for name in classes}
     counts = collections.Counter(cores.values())
     if alike := [name for name in classes if counts[cores[name]] > 1]:
-        survey.notes.append(f"The classes {some(alike)} differ only in spelling. If they are one, spell it one way.")
+        survey.doubt(
+            f"The classes {some(alike)} differ only in letter case or spelling. If they are one, spell it one way; "
+            "if not, list every class in data.classes."
+        )
     return classes, {name: number for number, name in enumerate(classes)}

@@ -12,6 +12,7 @@ from pipeline.sources import (
     array_files,
     bystanders,
     class_folders,
+    groups,
     name_labels,
     pair_layouts,
     table_labels,
@@ -64,12 +65,12 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
     ((name, read),) = fits.items()
     contents = read()
     if contents.examples and name not in WITHOUT_PICTURES:
-        if name != "table" and (data.strict or data.group_column):
+        if name != "table":
             table_labels.add_columns(contents, survey)
         apply_lists(contents, survey)
         if data.kind == "masks":
             contents.classes = _mask_classes(survey)
-    _add_groups(contents, survey)
+    groups.add_groups(contents, survey)
     if contents.unlabelled:
         where = some(show_folder(tuple(file.name.split("/")[:-1])) for file in contents.unlabelled)
         contents.reading += f"; {len(contents.unlabelled):,} unlabelled files in {where} left out"
@@ -117,16 +118,3 @@ def _mask_classes(survey: Survey) -> tuple[str, ...]:
             if table.column(0) == list(map(str, range(len(names)))) and len(set(names)) == len(names):
                 return tuple(names)
     return ()
-
-
-def _add_groups(contents: Contents, survey: Survey) -> None:
-    if not (title := survey.data.group_column):
-        return
-    wanted = title.strip().casefold()
-    groups = [next((value for name, value in e.columns if name.casefold() == wanted), None) for e in contents.examples]
-    if all(group is None for group in groups):
-        known = some((f"`{name}`" for example in contents.examples[:1] for name, _ in example.columns), 30)
-        raise InputError(f"data.group_column is `{title}`, but the examples' columns are: {known or 'none'}. Check it.")
-    contents.examples = [e._replace(group=group or None) for e, group in zip(contents.examples, groups, strict=True)]
-    if missing := sum(not group for group in groups):
-        contents.notes.append(f"{missing:,} examples have no `{title}`, so each is a group of its own.")

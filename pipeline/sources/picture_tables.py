@@ -5,10 +5,9 @@ import functools
 import re
 
 from configs.errors import InputError
-from pipeline.files import storage
 from pipeline.sources.file_lists import PictureIndex
 from pipeline.sources.folders import Picture, name_parts, plain_text, some, words
-from pipeline.sources.items import SPLIT_NAMES, SourceFile
+from pipeline.sources.items import SPLIT_NAMES, ChangedError, SourceFile
 from pipeline.sources.label_columns import open_columns, quoted
 from pipeline.sources.splits import SPLIT_WORDS, is_filler, split_named
 from pipeline.sources.survey import Survey
@@ -61,6 +60,8 @@ def find_tables(survey: Survey, pictures: list[Picture]) -> tuple[list[PictureTa
                 table = read_table(file.name, survey.text(file, MAX_TABLE_BYTES), index.has_name)
                 if (column := _file_column(table, index, survey)) is not None:
                     tables.append(_match(file, table, column, index, survey))
+        except ChangedError:
+            raise
         except InputError as error:
             problems.append(str(error))
     return tables, problems
@@ -85,7 +86,7 @@ def _candidates(survey: Survey) -> list[SourceFile]:
 def _may_name_pictures(file: SourceFile, index: PictureIndex, survey: Survey) -> bool:
     """Spares us reading a large table of something else, such as pixels."""
     try:
-        head = storage.read_bytes(file.path, 0, HEAD_BYTES)
+        head = file.read(HEAD_BYTES)
     except OSError:
         return True
     if len(head) < HEAD_BYTES:

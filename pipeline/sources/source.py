@@ -1,16 +1,20 @@
 """Turns the text of --source into files, and reads what they hold."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
 import posixpath
 import time
 
+from configs.addresses import is_url
 from configs.errors import InputError, suggest
 from configs.schema import Config
 from pipeline.files import storage
+from pipeline.files.listing import Stamp
+from pipeline.formats import recognition
 from pipeline.sources import archives, checksums, download
-from pipeline.sources.items import Contents, SourceFile, is_clutter
+from pipeline.sources.items import ChangedError, Contents, SourceFile, is_clutter
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.survey import Survey
 from pipeline.sources.synthetic import SYNTHETIC
@@ -24,10 +28,17 @@ class Source:
     files: list[SourceFile]
     digest: str  # Of names and contents, so a copy or a touch changes nothing.
     is_single_file: bool = False
+    stamps: dict[str, Stamp | None] = dataclasses.field(default_factory=dict)  # By path, of files that are no images.
 
     @property
     def is_synthetic(self) -> bool:
         return self.name in SYNTHETIC
+
+    def check_at_rest(self, contents: Contents) -> None:
+        """Archives and arrays are read in parts, so no checksum vouches for what was read of them."""
+        for path in contents.streamed & self.stamps.keys():
+            if not storage.is_remote(path) and _stamp(path) != self.stamps[path]:
+                raise ChangedError.of(path, "it was written to or moved")
 
 
 def locate(config: Config, outputs: tuple[str, ...] = ()) -> Source:
@@ -42,14 +53,14 @@ def locate(config: Config, outputs: tuple[str, ...] = ()) -> Source:
         paths = download.fetch_public(name, max_bytes)
     elif name.startswith("builtin:"):
         raise InputError(f"There is no source {name}. {suggest(name, [*SYNTHETIC, *download.PUBLIC])}")
-    elif name.startswith(("http://", "https://")):
+    elif is_url(name):
         paths = [download.fetch(download.Download(name), max_bytes)]
     elif storage.is_file(storage.normalize(name)):
         paths = [storage.normalize(name)]
     else:
         return _locate_folder(storage.normalize(name), outputs)
-    files = list(map(_locate_file, paths))
-    return Source(name, files, _digest(files), is_single_file=len(files) == 1)
+    stamps, files = {path: _stamp(path) for path in paths}, list(map(_locate_file, paths))
+    return Source(name, files, _digest(files), len(files) == 1, stamps)
 
 
 def read_contents(source: Source, config: Config, scratch: str) -> Contents:
@@ -68,7 +79,7 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
         if archives.is_archive(path := survey.files[0].path):
             max_bytes, folder = config.limits.max_unpacked_gigabytes * 1e9, os.path.join(scratch, "unpacked")
             survey.files = archives.unpack(path, folder, max_bytes, config.data.text_encoding, survey.doubt)
-    return read_layout(survey, source.name)
+    return dataclasses.replace(read_layout(survey, source.name), streamed=survey.streamed)
 
 
 def _locate_file(path: str) -> SourceFile:
@@ -91,8 +102,17 @@ def _locate_folder(folder: str, outputs: tuple[str, ...]) -> Source:
     start = storage.join(folder, "")
     paths = [start + entry.name for entry in entries]
     found = checksums.of_entries(folder, entries, paths, listed_at)
+    suffixes = tuple(recognition.SUFFIXES)
+    stamps = {start + entry.name: entry.stamp for entry in entries if not entry.name.lower().endswith(suffixes)}
     files = list(map(SourceFile, (entry.name for entry in entries), paths, found))
-    return Source(folder, files, _digest(files))
+    return Source(folder, files, _digest(files), stamps=stamps)
+
+
+def _stamp(path: str) -> Stamp | None:
+    with contextlib.suppress(OSError):
+        found = os.stat(path)
+        return found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+    return None
 
 
 def _digest(files: list[SourceFile]) -> str:

@@ -31,9 +31,6 @@ def apply_lists(contents: Contents, survey: Survey) -> None:
             raise InputError(f"data.split_lists is {wanted}, but no train.txt there names the examples. Check it.")
         return
     where = some(map(show_folder, found))
-    if not (wanted or survey.data.strict or survey.data.kind == "masks"):
-        contents.notes.append(f"The lists of splits in {where} are not used. Name their folder in data.split_lists.")
-        return
     if len(found) > 1:
         raise InputError(f"{where} each hold lists of splits. Choose one with data.split_lists, or set it to false.")
     (splits,) = found.values()

@@ -12,7 +12,7 @@ from configs.schema import Config
 from configs.sections.data import Data
 from pipeline.files import storage
 from pipeline.sources.folders import Picture
-from pipeline.sources.items import Contents, SourceFile
+from pipeline.sources.items import ChangedError, Contents, SourceFile
 
 
 class Finding(NamedTuple):
@@ -32,6 +32,7 @@ class Survey:
     pictures: list[Picture] = dataclasses.field(default_factory=list)
     findings: dict[str, Finding] = dataclasses.field(default_factory=dict)  # Of the layouts asked so far.
     notes: list[str] = dataclasses.field(default_factory=list)
+    streamed: set[str] = dataclasses.field(default_factory=set)  # The paths that `local` was asked for.
 
     @property
     def data(self) -> Data:
@@ -49,12 +50,16 @@ class Survey:
 
     def local(self, file: SourceFile) -> SourceFile:
         folder = os.path.join(self.scratch, hashlib.sha256(os.fsencode(file.path)).hexdigest()[:16])
-        return file._replace(path=storage.fetch(file.path, folder))
+        self.streamed.add(file.path)
+        path = storage.fetch(file.path, folder)
+        if path != file.path and len(file.checksum or "") == 32 and storage.checksum(path) != file.checksum:
+            raise ChangedError.of(file.name, "its content is another")
+        return file._replace(path=path)
 
     def text(self, file: SourceFile, most_bytes: int) -> str:
         encoding = self.data.text_encoding or "UTF-8"
         try:
-            content = storage.read_bytes(file.path, 0, most_bytes + 1)
+            content = file.read(most_bytes + 1)
             if len(content) > most_bytes:
                 raise InputError(f"{file.name} is over {most_bytes // 2**20} MB. Keep only its names and labels.")
             return content.decode(encoding).removeprefix("\ufeff")

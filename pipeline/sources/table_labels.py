@@ -7,6 +7,7 @@ from typing import NamedTuple
 from configs.errors import InputError
 from pipeline.sources import class_folders
 from pipeline.sources.folders import Picture, some
+from pipeline.sources.groups import is_id_title
 from pipeline.sources.items import Contents, Rejection
 from pipeline.sources.label_columns import LabelColumns, choose_columns, quoted, read_labels, suggest_separator
 from pipeline.sources.labelling import Labelled, add_labelled, id_starts, without_placeholders
@@ -47,11 +48,12 @@ def examine(survey: Survey) -> Finding:
     seen = f"{lead.name} names the pictures, and has the columns {quoted(lead.table.header, 30)}"
     if has_rival:
         if _repeats_folders(lead, chosen, survey):
-            if not (chosen and survey.data.strict and _labels_more(tables, chosen, survey)):
+            if not (chosen and _labels_more(tables, chosen, survey)):
                 return Finding(f"{lead.name} says what the class folders say")
             survey.findings["class_folders"] = Finding("the tables say what the class folders say, and more")
         elif not (chosen and chosen.is_sure):
-            if not survey.data.group_column:  # Then that is what the table is there for.
+            has_ids = any(is_id_title(lead.table.header[column]) for column in lead.open_columns)
+            if not (survey.data.group_column or has_ids):  # Then groups are what the table is there for.
                 survey.doubt(f"{seen}. If it has the labels, set data.label_column; if not, data.layout=class_folders.")
             return Finding(seen)
     if chosen is None:
@@ -129,8 +131,12 @@ def _read(survey: Survey, tables: list[PictureTable], chosen: LabelColumns) -> C
                 entries[found[0]].append(_Entry(where, split, names, columns))
                 labelled.setdefault(table.name, set()).add(found[0])
             else:
+                contents.lost.update(names)
                 problem = f"may mean {some(picture.file.name for picture in found)}" if found else "names no picture"
                 contents.rejected.append(Rejection(text or where, text or where, split or "", f"{where}, {problem}"))
+        if table.name in labelled and not chosen.are_flags:
+            absent = read_labels(table.table._replace(rows=table.missing), chosen, survey.data)
+            contents.lost.update(name for names in absent for name in names or ())
         for line, cells in table.missing if table.name in labelled else ():
             where, text = f"{table.name}, line {line}", cells[table.file_column]
             contents.rejected.append(Rejection(text or where, text or where, "", f"{where}, names no picture"))
@@ -194,9 +200,16 @@ def _add_notes(contents: Contents, chosen: LabelColumns, survey: Survey) -> None
         )
     if contents.has_several_labels and (bare := sum(not example.labels for example in contents.examples)):
         contents.notes.append(f"{bare:,} rows have no label set. They count as pictures of none of the classes.")
-    is_one_value = not (chosen.are_flags or contents.has_several_labels or survey.data.label_separator)
-    if is_one_value and (separator := suggest_separator(contents.classes)):
+    if chosen.are_flags or contents.has_several_labels or survey.data.label_separator is not None:
+        return
+    cure = "If each cell is one class, set data.label_separator=false."
+    if listed := next((name for name in contents.classes if name[0] + name[-1] in ("[]", "{}")), None):
+        survey.doubt(
+            f'`{listed}` looks like a list of tags. Write every cell as ["a", "b"], '
+            f"or as a|b with data.label_separator. {cure}"
+        )
+    elif separator := suggest_separator(contents.classes):
         example = next(name for name in contents.classes if separator in name)
-        contents.notes.append(
-            f"`{example}` is read as one class. If it is several, add --set='data.label_separator=\"{separator}\"'."
+        survey.doubt(
+            f"`{example}` looks like a list of tags. If it is, add --set='data.label_separator=\"{separator}\"'. {cure}"
         )

@@ -45,6 +45,7 @@ def read_table(name: str, text: str, names_picture: Callable[[str], bool]) -> Ta
     """`names_picture` tells a cell that names a file, which tells the rows from the header and the titles above it."""
     if name.lower().endswith((".jsonl", ".ndjson")):
         return _read_json_lines(name, text)
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A mask's run lengths can fill a cell.
     if (position := text.find("\0")) >= 0:
         line = text.count("\n", 0, position) + 1
         raise InputError(f"{name}, line {line}, holds a NUL. Remove it, or set data.text_encoding if it is utf-16-le.")

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from configs.loader import load_config
 from pipeline.dataset import Dataset
 from pipeline.formats import images, records
 from pipeline.formats.samples import EXIF_ORIENTATION
-from tests.support.pictures import encoded, examples, manifest, pair, picture, prepare, write
+from tests.support.files import SWAPS_RED_AND_BLUE
+from tests.support.pictures import CLASSES, PAIRS, encoded, examples, manifest, pair, picture, prepare, write
 
 ALONE = "--direct_num_workers=1"
 PHOTOS = ["--config=photos", "--set=model.name=none", "--set=data.size=24", ALONE]
@@ -32,7 +34,7 @@ def test_a_jpeg_keeps_its_bytes_unless_it_is_far_too_large_or_turned():
         "b/turned.jpg": encoded(picture(2, 30, 45), "JPEG", exif=turned),
         "b/drawing.png": encoded(picture(3, 30, 45)),
     }
-    prepare(write("source", files), "--set=data.val_fraction=0", config=PHOTOS).succeeded()
+    prepare(write("source", files), "--set=data.val_fraction=0", "--set=data.fit=crop", config=PHOTOS).succeeded()
     stored = {e["id"].decode(): e["image"] for e in map(records.decode_example, Dataset.open("data").payloads("train"))}
     assert stored["a/kept"] == files["a/kept.jpg"]
     assert [images.header_size(stored[name]) for name in ("a/large", "b/turned")] == [(48, 24), (30, 45)]
@@ -99,9 +101,52 @@ def test_the_summary_names_what_a_user_must_know():
 
 def test_pixels_that_speak_against_pairs():
     squares = write("squares", {f"{n}.png": picture(n) for n in range(4)})
-    prepare(squares, ALONE, "--set=data.strict=true").refused("cut in half", "data.layout=side_by_side")
-    assert "cut in half" in prepare(squares, ALONE).succeeded().text
+    prepare(squares, ALONE).refused("cut in half", "data.layout=side_by_side")
+    assert "cut in half" in prepare(squares, ALONE, "--set=data.strict=false").succeeded().text
     assert "cut in half" not in prepare(squares, ALONE, "--set=data.layout=side_by_side").succeeded().text
-    assert "Warning" not in prepare(write("pairs", {f"{n}.png": pair(n) for n in range(4)}), ALONE).succeeded().text
+    assert "cut in half" not in prepare(write("pairs", {f"{n}.png": pair(n) for n in range(4)}), ALONE).succeeded().text
     files = {f"A/{n}.png": picture(n, 24) for n in range(4)} | {f"B/{n}.png": mask(n, [0, 1, 2]) for n in range(4)}
     assert "--config=masks" in prepare(write("masked", files), ALONE).succeeded().text
+
+
+@pytest.mark.parametrize(
+    ("sizes", "turn", "expected"),
+    [
+        ([(30, 45)], 1, (224, 224)),
+        ([(20, 80)], 1, (112, 448)),
+        ([(18, 32)], 6, (322, 154)),
+        ([(20, 80), (80, 20)], 1, (224, 224)),
+    ],
+)
+def test_photos_are_seen_whole_and_keep_a_shape_that_is_far_from_square(sizes, turn, expected):
+    exif = Image.Exif()
+    exif[EXIF_ORIENTATION] = turn
+    files = {f"{n % 3}/{n}.png": encoded(picture(n, *sizes[n % len(sizes)]), exif=exif) for n in range(8)}
+    prepare(write("source", files), "--set=data.val_fraction=0", config=["--config=photos"]).succeeded()
+    whole = images.decode(files["0/0.png"], name="", max_megapixels=1)
+    np.testing.assert_array_equal(examples("train")["0/0"]["image"], images.fit(whole, (*expected, 3)))
+    schema = Dataset.open("data").schema
+    assert schema.like(load_config("photos").data) == schema
+
+
+def test_a_class_that_loses_most_of_its_files_stops_the_job():
+    files = {f"{n % 2}/{n}.png": picture(n) for n in range(40)}
+    source = write("source", files | {"rare/0.png": picture(50), "rare/1.heic": b"cut", "rare/2.heic": b"cut"})
+    prepare(source, config=PHOTOS).refused("The class rare loses 2 of its 3", "rare/1.heic")
+    prepare(source, "--set=limits.max_rejected_share=1", config=PHOTOS).succeeded()
+    scans = write("scans", files | {f"ill/{n}.dcm": b"DICM" for n in range(3)})
+    prepare(scans, config=PHOTOS).refused("The class ill loses 3 of its 3", "DICOM")
+    rows = [f"{name},{name[0]}" for name in files] + ["gone.png,rare", "lost.png,rare"]
+    listed = write("listed", files | {"labels.csv": "\n".join(["file,label", *rows]).encode()})
+    prepare(listed, "--set=data.layout=table", config=PHOTOS).refused("The class rare loses 2 of its 2", "gone.png")
+
+
+@pytest.mark.parametrize(("config", "is_converted"), [(PAIRS, True), (CLASSES, False)])
+def test_only_image_to_image_converts_colour_profiles_by_default(config, is_converted):
+    red = np.full((32, 32, 3), (255, 0, 0), np.uint8)
+    files = {
+        f"{side}/0.png": encoded(red - n, icc_profile=SWAPS_RED_AND_BLUE) for n, side in ((0, "A"), (red // 255, "B"))
+    }
+    prepare(write("source", files), "--set=data.val_fraction=0", config=config).succeeded()
+    stored = next(iter(examples("train").values()))[Dataset.open("data").schema.input_field]
+    assert stored[0, 0].argmax() == (2 if is_converted else 0)

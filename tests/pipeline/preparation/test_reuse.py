@@ -1,5 +1,6 @@
 """A source that grows or stays the same: what is read again, and that the result equals a fresh one."""
 
+import io
 import os
 import shutil
 import subprocess
@@ -7,19 +8,23 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
+from PIL import Image
 
 from configs.errors import InputError
 from configs.loader import load_config
 from pipeline.console.processes import module_command
 from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.formats import decoding
 from pipeline.preparation import build
 from pipeline.sources.source import locate
 from tests.support.commands import snapshot
 from tests.support.pictures import encoded, picture, prepare, write
 
 SMALL = ["--set=data.size=32", "--set=data.shard_megabytes=0.02", "--direct_num_workers=1"]
+SMALL += ["--set=data.keep_aspect=false"]  # It reads a sample of the files.
 
 
 def photos(numbers):
@@ -101,3 +106,37 @@ def test_worker_processes_are_quiet_and_ignore_a_users_own_pipeline_file():
     text = subprocess.check_output(words, stderr=subprocess.STDOUT, text=True)
     assert len(text.splitlines()) < 10, text
     assert snapshot("processes") == snapshot("data")
+
+
+@pytest.mark.parametrize("name", ["b/2.jpg", "labels.csv", "source.zip"])
+@pytest.mark.parametrize("mishap", ["vanishes", "changes"])
+def test_a_file_that_is_away_for_a_moment_leaves_no_damage(name, mishap, monkeypatch):
+    table = "\n".join(["file,site", *(f"{own},{own[0]}" for own in photos(range(20)))]).encode()
+    source = write("source", photos(range(20)) | {"labels.csv": table})
+    if name == "source.zip":
+        source = Path(shutil.make_archive("source", "zip", "source"))
+    path = source if source.is_file() else source / name
+    content, read_contents = path.read_bytes(), build.read_contents
+
+    def disturbed(*arguments):
+        path.unlink()
+        if mishap == "changes":
+            path.write_bytes(content if source.is_file() else photos([52])["b/52.jpg"])
+        return read_contents(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(build, "read_contents", disturbed)
+        prepare(source, config=["--config=images", *SMALL]).refused(name)
+    assert not Path("data/manifest.json").exists()
+    path.write_bytes(content)
+    prepare(source, config=["--config=images", *SMALL]).succeeded()
+    assert sum(map(Dataset.open("data").count, ("train", "val"))) == 20
+
+
+def test_files_that_lacked_a_decoder_are_read_once_it_is_installed(monkeypatch):
+    pillow_heif.from_pillow(Image.fromarray(picture(50))).save(file := io.BytesIO())
+    source = write("source", photos(range(20)) | {"b/phone.heic": file.getvalue()})
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding, "has_heic", lambda: False)
+        assert "pillow-heif" in prepare(source, config=["--config=images", *SMALL]).succeeded().text
+    assert "left out" not in prepare(source, config=["--config=images", *SMALL]).succeeded().text

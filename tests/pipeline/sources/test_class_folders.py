@@ -82,7 +82,7 @@ def test_splits_may_lie_inside_or_beside_the_classes(patterns):
 def test_a_test_folder_among_the_classes_is_doubted():
     files = names("cats/{n}.jpg", "dogs/{n}.jpg", "test/{n}.jpg")
     assert "data.split_folders" in refusal(files)
-    assert "data.split_folders" in read(files, "images").notes[0]
+    assert "data.split_folders" in read(files, strict=False).notes[0]
     assert counts(read(files, split_folders={"test": "unlabelled"})) == {"train": 6, "unlabelled": 3}
 
 
@@ -96,7 +96,9 @@ def test_splits_with_unknown_names_are_doubted_until_named():
 def test_classes_are_spelled_as_in_train():
     contents = read(names("train/Cat/{n}.jpg", "train/Dog/{n}.jpg", "val/cat/{n}.jpg", "val/DOG/{n}.jpg"))
     assert (contents.classes, labels(contents)["val/DOG/0.jpg"]) == (("Cat", "Dog"), "Dog")
-    letters = read(names("train/A/{n}.jpg", "train/a/{n}.jpg", "val/a/{n}.jpg"))
+    files = names("train/A/{n}.jpg", "train/a/{n}.jpg", "val/a/{n}.jpg")
+    assert "letter case" in refusal(files, "images")
+    letters = read(files, classes=["A", "a"])
     assert (letters.classes, labels(letters)["val/a/0.jpg"]) == (("A", "a"), "a")
 
 
@@ -144,11 +146,11 @@ def test_labels_in_names_need_a_pattern():
     assert (rejection.name, rejection.reason) == ("train/train/7.jpg", "data.label_pattern does not match its name")
 
 
-def test_lists_of_splits_are_used_by_the_new_presets_and_offered_by_the_old():
+def test_lists_of_splits_are_used():
     lists = {"meta/train.txt": "cats/0\ncats/1\ndogs/0\ndogs/1\n", "meta/test.txt": "cats/2\ndogs/2\n"}
     assert counts(read(pets("images"), texts=lists)) == {"train": 4, "test": 2}
     assert counts(read(pets("images"), texts=lists, split_lists=False)) == {"train": 6}
-    assert "data.split_lists" in read(pets("images"), "images", lists).notes[0]
+    assert counts(read(pets("images"), "images", lists)) == {"train": 4, "test": 2}
     assert counts(read(pets("images"), "images", lists, split_lists="meta")) == {"train": 4, "test": 2}
 
 

@@ -5,11 +5,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from configs.addresses import without_secrets
 from pipeline.sources import download
-from tests.support.commands import REAL_DATA, call, free_port, needs_real_data
-from tests.support.pictures import examples, pair, prepare, write
+from tests.support.commands import REAL_DATA, call, free_port, needs_real_data, run_here, snapshot
+from tests.support.pictures import PAIRS, examples, pair, prepare, write
 
+LAUNCH = ["batch", "--project=p", "--region=us-central1", "--bucket=test-bucket", "--dry_run"]
 CONTENT = bytes(range(256)) * 2000
 
 
@@ -79,3 +83,32 @@ def test_the_real_mnist_and_facades_download_themselves(server):
     assert len(download.fetch_public("builtin:mnist", 1e9)) == 4
     server.files["facades.tar.gz"] = Path(shutil.make_archive("packed", "gztar", REAL_DATA, "facades")).read_bytes()
     assert "400 train, 100 val, 106 test" in call("pipeline.prepare", "--config=facades_small").succeeded().text
+
+
+@pytest.mark.slow
+def test_a_signed_urls_secrets_are_neither_stored_nor_printed(server, monkeypatch):
+    run_here(monkeypatch)
+    write("source", {f"{n}.png": pair(n) for n in range(6)})
+    server.files["pairs.zip?sig=HUSH&a=b"] = Path(shutil.make_archive("packed", "zip", "source")).read_bytes()
+    url = server.url.replace("//", "//me:HUSH@") + "/pairs.zip?sig=HUSH&a=b"
+    small = [*PAIRS, "--set=model.width=2", "--set=schedule.total_steps=2", "--set=gate.beat_baseline=false"]
+    outcomes = [
+        call("pipeline.run", *small, f"--source={url}", "--root=root", "--engine=strategy"),
+        call("trainer.predict", "--model=root", f"--input={url}", "--output_dir=out"),
+        call("deploy.launcher.__main__", *LAUNCH, "--", *small, f"--set=data.source={url}"),
+        call("pipeline.runs", "--root=root"),
+        call("pipeline.run", *small, f"--source={url}c", "--root=root"),
+    ]
+    assert [outcome.code for outcome in outcomes] == [0, 0, 0, 0, 2]
+    assert not [outcome.text for outcome in outcomes if "HUSH" in outcome.text]
+    assert not [name for name, content in snapshot(".").items() if b"HUSH" in content or "HUSH" in name]
+    assert f"{server.url}/pairs.zip" in Path("root/serving/1/assets.extra/model_card.md").read_text()
+
+
+@given(
+    st.from_regex(r"[\w%&=+/:~-]+", fullmatch=True), st.sampled_from(["{}", "'{}'", "Could not get {}.", "({}), then"])
+)
+def test_only_the_secrets_leave_a_text(secret, text):
+    plain = "https://example.test:8/a b/c.zip".replace(" ", "%20")
+    signed = plain.replace("//", f"//{secret.replace('/', '')}@") + f"?{secret}#{secret}"
+    assert without_secrets(text.format(signed)) == text.format(plain)

@@ -111,12 +111,11 @@ def test_losing_too_many_is_refused_until_the_limit_is_raised():
     prepare(source, "--set=limits.max_rejected_share=0.3").succeeded()
 
 
-def test_adding_files_moves_no_old_one_between_splits():
+def test_the_split_goes_by_content_whatever_the_files_are_called_and_their_size_in_the_dataset():
     prepare(write("source", {f"{n}.png": pair(n) for n in range(40)})).succeeded()
-    before = {split: set(examples(split)) for split in ("train", "val")}
-    prepare(write("source", {f"new{n}.png": pair(n + 40) for n in range(20)})).succeeded()
-    assert before["val"]
-    assert all(before[split] <= set(examples(split)) for split in before)
+    before = set(examples("val"))
+    prepare(write("renamed", {f"new{n}.png": pair(n) for n in range(40)}), "--set=data.size=48").succeeded()
+    assert len(before) == 8 and set(examples("val")) == {f"new{name}" for name in before}
 
 
 def test_sizes_are_fitted_and_unlike_aspect_ratios_reported():
@@ -144,8 +143,9 @@ def test_a_mix_of_depths_is_scaled_to_sixteen_bits():
 
 def test_a_training_picture_in_val_is_a_leak_even_if_saved_again():
     copies = {"val/copy.png": pair(0), "test/jpeg.jpg": encoded(pair(1, side=128), "JPEG", quality=90)}
-    assert "2 held-out pictures leak" in prepare(write("source", side_by_side() | copies)).succeeded().text
+    assert "2 held-out images leak" in prepare(write("source", side_by_side() | copies)).succeeded().text
     assert [(leak["id"], leak["train_id"]) for leak in manifest()["leaks"]] == [("jpeg", "1"), ("copy", "0")]
+    assert not {"jpeg", "copy"} & {name for split in manifest()["splits"] for name in examples(split)}
 
 
 @pytest.mark.parametrize("pattern", ["{name}/{n}.png", "wrapper/{name}/{n}.png", "train/{name}/{n}.png"])

@@ -1,8 +1,10 @@
 """The choice among layouts."""
 
 import re
+import struct
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -64,10 +66,12 @@ def assert_is_rightly_refused(files, preset, message):
         # Each choice on offer leads on: to files that are read or rejected, or to the next question.
         for layout in layouts:
             try:
-                contents = read(files, preset, layout=layout)
+                contents = read(files, preset, layout=layout, strict=False)
                 assert contents.examples or contents.rejected
             except InputError as error:
                 assert TWO_TARGETS in str(error)
+    elif "differ only in letter case" in message:
+        assert {"Cats", "cats"} <= set(read(files, preset, strict=False).classes)
     else:
         assert TWO_TARGETS in message
 
@@ -126,7 +130,16 @@ def test_an_archives_names_are_decoded_as_the_config_says(preset):
 
 def test_undeclared_names_are_utf8_or_else_doubted():
     assert read_path(legacy_zip(["café", "thé"], "utf-8")).classes == ("café", "thé")
-    contents = read_path(legacy_zip(["café", "thé"], "cp437"), "images")
+    contents = read_path(legacy_zip(["café", "thé"], "cp437"), strict=False)
     assert contents.classes == ("café", "thé")
     assert "data.text_encoding" in contents.notes[0]
     assert "data.text_encoding" in refusal("legacy.zip", reader=read_path)
+
+
+def test_a_zips_unicode_names_win_on_every_python():
+    with zipfile.ZipFile("named.zip", "w") as archive:
+        for legacy, name in (("x/0.jpg", "猫/0.jpg"), ("y/0.jpg", "犬/0.jpg")):
+            member, field = zipfile.ZipInfo(legacy), struct.pack("<BL", 1, zlib.crc32(legacy.encode())) + name.encode()
+            member.extra = struct.pack("<HH", 0x7075, len(field)) + field
+            archive.writestr(member, b"")
+    assert read_path("named.zip").classes == ("犬", "猫")

@@ -104,9 +104,8 @@ def test_one_flag_in_every_row_is_one_label():
 
 def test_tags_are_split_only_on_request():
     text = "image_name,tags\n0,road water\n1,forest\n2,water\n3,forest\n"
-    whole = table(text)
-    assert whole.classes == ("forest", "road water", "water")
-    assert "data.label_separator" in whole.notes[0]
+    assert "data.label_separator" in refusal(text, reader=table)
+    assert table(text, label_separator=False).classes == ("forest", "road water", "water")
     parted = table(text, label_separator=" ")
     assert (parted.classes, parted.examples[0].labels, parted.notes) == (("forest", "road", "water"), (1, 2), [])
 
@@ -241,12 +240,11 @@ def test_folders_and_a_table_must_agree():
     assert table(PLAIN, files, layout="class_folders").classes == ("x", "y")
     agreeing = ["x/0.jpg", "y/1.jpg", "x/2.jpg", "y/3.jpg"]
     assert table(PLAIN, agreeing).examples[0].columns == (("site", "s0"),)
-    assert table(PLAIN, agreeing, preset="images").examples[0].columns == ()
 
 
 def test_a_table_of_credits_beside_class_folders_is_only_doubted():
     files, text = ["x/0.jpg", "x/1.jpg", "y/2.jpg", "y/3.jpg"], "file,author\n0.jpg,A\n1.jpg,B\n2.jpg,A\n3.jpg,A\n"
-    assert table(text, files, preset="images").classes == ("x", "y")
+    assert table(text, files, strict=False).classes == ("x", "y")
     assert "data.label_column" in refusal(text, files, reader=table)
 
 
@@ -261,7 +259,7 @@ def test_a_row_of_totals_is_listed_and_spoils_no_flag():
 
 
 def test_labels_that_look_alike_are_merged_or_reported():
-    contents = table("id,label\n0,a b\n1,a\xa0b\n2,cat\n3,Cat.\n")
+    contents = table("id,label\n0,a b\n1,a\xa0b\n2,cat\n3,Cat.\n", strict=False)
     assert contents.classes == ("Cat.", "a b", "cat")
     assert "Cat., cat differ only" in contents.notes[0]
 
@@ -272,3 +270,57 @@ def test_tables_that_also_label_test_come_before_the_folders_that_they_agree_wit
         "Test.csv": "ClassId,Path\n1,Test/0.png\n",
     }
     assert labels(read(["Train/0/0.png", "Train/1/0.png", "Test/0.png"], texts=texts))["Test/0.png"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("cells", "are_tags"),
+    [
+        (["a|b", "c|d", "e", "e"], True),
+        (['{""choices"": [""a""]}', "b", "b", "b"], True),
+        (["[a, b]", "[a]", "[b]", "[b]"], True),
+        (["no tumor", "tumor", "tumor", "no tumor"], False),
+        (["collie", "border collie", "great dane", "saint bernard"], False),
+    ],
+)
+def test_cells_that_look_like_lists_are_refused_and_names_of_two_words_are_not(cells, are_tags):
+    text = "file,label\n" + "".join(f'{n}.jpg,"{cell}"\n' for n, cell in enumerate(cells))
+    assert "list of tags" in refusal(text, reader=table) if are_tags else table(text).classes == tuple(sorted({*cells}))
+
+
+def test_a_cell_may_be_long():
+    assert labels(table(PLAIN.replace("s2", "7 " * 100_000))) == WANTED
+
+
+def grouped(columns, files="images/{n}.jpg", **keys):
+    rows = [[f"{n}.jpg", *(value(n) for value in columns.values())] for n in range(24)]
+    text = "\n".join(",".join(map(str, row)) for row in [["file", *columns], *rows])
+    return read([files.format(n=n, c=n % 2) for n in range(24)], texts={"labels.csv": text}, **keys)
+
+
+@pytest.mark.parametrize(
+    ("title", "value", "groups"),
+    [
+        *[(title, lambda n: n // 3, 8) for title in ("patient_id", "Subject ID", "lesionId", "patient", "board_id")],
+        ("patient_id", lambda n: n // 12, 2),
+        ("site_id", lambda n: n // 12, 0),
+        ("scan_id", lambda n: n + 100, 0),
+        ("age", lambda n: n // 3, 0),
+        ("subject_id", lambda n: f"s{n % 2}", 0),  # The subjects are the classes.
+    ],
+)
+def test_a_column_of_repeated_ids_is_the_group(title, value, groups):
+    sources = [grouped({"label": lambda n: "ab"[n % 2], title: value})]
+    for contents in sources + ([grouped({title: value}, "{c}/{n}.jpg")] if groups else []):
+        assert len({example.group for example in contents.examples} - {None}) == groups
+        assert (f"groups by the column `{title}`" in contents.reading) == bool(groups)
+
+
+def test_of_several_columns_of_ids_the_user_chooses():
+    columns = {
+        "label": lambda n: "ab"[n % 2],
+        "patient_id": lambda n: f"p{n // 4}",
+        "lesion_id": lambda n: f"l{n // 2}",
+    }
+    assert "data.group_column" in refusal(columns, reader=grouped)
+    assert grouped(columns, group_column="patient_id").examples[5].group == "p1"
+    assert grouped(columns, group_column=False).examples[5].group is None

@@ -1,0 +1,65 @@
+"""A split's inputs from the source again, as another model would be sent them."""
+
+import collections
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from configs.schema import Config
+from pipeline.dataset import Dataset, Schema
+from pipeline.formats import images, records
+from pipeline.machines.capacity import usable_cores
+from pipeline.preparation import converting
+from pipeline.sources.items import ChangedError, Contents
+from pipeline.sources.source import locate, read_contents
+
+
+def write(
+    dataset: Dataset, split: str, config: Config, other: tuple[Schema, Config], root: str, scratch: str
+) -> str | None:
+    """The path of an .npy file with a row for each example. None if the dataset holds those very pixels."""
+    own, (schema, other_config) = dataset.schema, other
+    to_srgb, shape = other_config.data.converts_profiles, schema.shapes[schema.input_field]
+    stored = own.shapes[own.input_field], own.fit, own.interpolation, config.data.converts_profiles
+    if own.kind != schema.kind or not own.holds_images or stored == (shape, schema.fit, schema.interpolation, to_srgb):
+        return None
+    rows = collections.defaultdict(list)
+    for row, payload in enumerate(dataset.payloads(split)):
+        rows[records.decode_features(payload)["id"][0].decode()].append(row)
+    path = os.path.join(scratch, "originals.npy")
+    pixels = np.lib.format.open_memmap(path, "w+", schema.dtype, (dataset.count(split), *shape))
+
+    def put(name: str, image: np.ndarray) -> None:
+        pixels[rows.pop(name)] = images.to_depth(
+            images.fit(image, shape, schema.interpolation, schema.fit), schema.dtype
+        )
+
+    contents = read_contents(locate(config, outputs=(root,)), config, scratch)
+    leaked = {(leak["split"], leak["id"]) for leak in dataset.manifest["leaks"]}
+    # An example of val may come from the source's train.
+    examples = {
+        e.id: e
+        for given in ("train", split)
+        for e in contents.examples
+        if e.split == given and (given, e.id) not in leaked
+    }
+    with ThreadPoolExecutor(min(8, usable_cores())) as pool:
+        wanted = rows.keys() & examples.keys()
+        list(pool.map(lambda name: put(name, converting.read_input(examples[name], config, to_srgb)), wanted))
+    for name, image in _array_rows(contents, own.input_field):
+        if name in rows:
+            put(name, image)
+    if rows:
+        raise ChangedError.of(next(iter(rows)), "it is gone")
+    pixels.flush()
+    return path
+
+
+def _array_rows(contents: Contents, field: str) -> Iterator[tuple[str, np.ndarray]]:
+    seen: collections.Counter[str] = collections.Counter()
+    for split, arrays in contents.blocks:
+        for image in arrays[field]:
+            yield f"{split}-{seen[split]:05d}", image
+            seen[split] += 1
