@@ -257,7 +257,9 @@ def _prediction(bench: Bench) -> Benchmark:
 
 def _prediction_scale(bench: Bench) -> Benchmark:
     """With a small model, so that all else shows."""
-    root = bench.served("images", bench.drawn_photos(500), "data.size=32", "schedule.total_steps=20")
+    root = bench.served(
+        "images", bench.drawn_photos(500), "data.size=32", "schedule.total_steps=20", "gate.beat_baseline=false"
+    )
     trials = [
         Trial("commands:predict", {"row": f"{n:,} files", "root": root, "source": bench.drawn_photos(n), "count": n})
         for n in (10_000, 100_000)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from configs.addresses import without_secrets
 from pipeline.console import command, run_flags
 from pipeline.release import orders
 
@@ -19,7 +20,8 @@ def define_flags() -> flags.FlagValues:
 
 def main(arguments: Sequence[str] | None = None, *, program: str = "python -m pipeline.run") -> int:
     words = sys.argv[1:] if arguments is None else arguments
-    typed = shlex.join([*program.split(), *(word for word in words if not word.startswith("--result_file="))])
+    kept = (word for word in words if not word.startswith("--result_file="))
+    typed = shlex.join([*program.split(), *map(without_secrets, kept)])
     return command.run_command(lambda values, _: _run(values, typed), define_flags(), arguments, usage=__doc__)
 
 

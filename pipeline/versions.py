@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from configs.errors import InputError
+from pipeline.artifacts import places
 from pipeline.console import command
 from pipeline.console.command import log, printable, show_metric
 from pipeline.files import storage
@@ -28,7 +29,9 @@ def _list(values: flags.FlagValues, _: list[str]) -> None:
     registry = Registry(storage.normalize(values.root))
     if not registry.versions():
         raise InputError(f"{registry.folder} holds no version. Check --root, or use `shardline run` first.")
+    registry.follow_move()
     if values.rollback or values.rollback_to:
+        places.check_may_be_a_root(registry.root)
         with registry.locked():
             target, folder = registry.roll_back(values.rollback_to)
             log.info("Version %d is served again, as %s", target.number, folder)

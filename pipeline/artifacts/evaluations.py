@@ -85,6 +85,9 @@ class Evaluation(Scored):
     baseline: Metrics = {}  # For each metric, the best of `baselines`,
     baseline_names: dict[str, str] = {}  # and which that is, such as "the commonest class".
     baselines: dict[str, Metrics] = {}
+    p_value: float | None = None  # Of doing as well by chance, corrected for what this split chose.
+    missed_classes: dict[str, int] = {}  # Those that the model never finds, with how many examples hold each.
+    groups: int | None = None  # How many the examples fall into, if some belong together.
     slice_metric: str | None = None  # What slices are ranked by: the ranking metric, if a few examples can have it.
     slices: list[Slice] = []
     worst_slice: str | None = None  # A slice's name. None if none stands out.

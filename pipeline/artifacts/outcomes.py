@@ -29,7 +29,7 @@ class Check(NamedTuple):
 
     passed: bool
     text: str  # With no full stop at its end.
-    rule: str = ""  # export, threshold, slice, baseline, comparison, shared_classes, noise or seen.
+    rule: str = ""  # export, threshold, slice, baseline, classes, comparison, shared_classes, noise or seen.
     is_warning: bool = False  # It passed, but the user must hear of it.
 
 

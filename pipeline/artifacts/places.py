@@ -1,15 +1,23 @@
 """Where things go when no flag says, and what a path stands for: a root will do wherever a run is wanted."""
 
 import os
+import re
 
 from configs import migrations
 from configs.errors import InputError
 from pipeline.artifacts import exports, saved_run, searches, trials
-from pipeline.files import storage
+from pipeline.files import locks, ownership, storage
 
 FORMAT_VERSION = 1
 DATA, MODEL, SERVING = "data", "model", "serving"
-LATEST, REPORT = "latest.json", "report.html"
+LATEST, REPORT, SERVER_CONFIG = "latest.json", "report.html", "serving.config"
+# Of a dataset or a run in a root. A folder that a person named is theirs.
+OWN_NAME = re.compile(rf"[0-9a-f]{{12}}(-\d+)?|{trials.FOLDER_NAME.pattern}")
+_ROOT_FILES = (LATEST, REPORT, SERVER_CONFIG, "outcome.json", f"{searches.FOLDER}/")
+_RUN_FILES = (
+    *(f"{name}.json" for name in ("metrics", "history", "timings", "stopping", "suspects")),
+    *("examples.csv", "suspects.csv", "pictures/", "evaluations/", "calibrations/", "backbone/", "kid_backbone/"),
+)
 
 
 def default_data_dir(config_name: str) -> str:
@@ -50,6 +58,20 @@ def run_export(model_dir: str, choice: str) -> str | None:
 
 def is_root(folder: str) -> bool:
     return any(storage.is_file(storage.join(folder, name)) for name in (LATEST, REPORT))
+
+
+def check_may_be_a_root(folder: str) -> None:
+    """A root has a dataset, a run or a version before it has any of its top files."""
+    parts = (os.path.basename(own) for part in (DATA, MODEL) for own in subfolders(storage.join(folder, part)))
+    if not any(map(OWN_NAME.fullmatch, parts)):
+        served = exports.latest(storage.join(folder, SERVING))
+        if not (served and exports.describe(served)):
+            ownership.check_unused(folder, _ROOT_FILES, "--root")
+
+
+def check_may_hold_a_run(folder: str) -> None:
+    if not (_is_run(folder) or storage.is_file(storage.join(folder, locks.LOCK_NAME))):
+        ownership.check_unused(folder, _RUN_FILES, "--model_dir")
 
 
 def runs_in(root: str) -> list[str]:

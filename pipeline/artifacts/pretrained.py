@@ -16,7 +16,7 @@ from pipeline.files.cache import cache_folder
 
 FORMAT_VERSION = 1
 FOLDER, MANIFEST = "backbone", "manifest.json"
-HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 
 
 class Role(NamedTuple):
@@ -79,6 +79,14 @@ def digest_for(config: Config, model_dir: str | None = None) -> str | None:
     return str(manifest["digest"]) if manifest else _original(name, TRAINING).digest
 
 
+def commits(model_dir: str) -> dict[str, str]:
+    """By config key, `name@commit` of each of a run's backbones that came from the hub."""
+    manifests = {role.key: _read_manifest(model_dir, role) or {} for role in (TRAINING, SCORING)}
+    return {
+        key: f"{own['name'].partition('@')[0]}@{own['commit']}" for key, own in manifests.items() if own.get("commit")
+    }
+
+
 def keep(config: Config, model_dir: str) -> Pretrained | None:
     """Gives the run its own copies unless it has them, and then acts as `for_run`. Call it holding the run's lock."""
     for role, name in names_in(config).items():
@@ -96,21 +104,23 @@ def _copy(name: str, model_dir: str, role: Role) -> None:
             f"Restore {role.key}, or choose another --model_dir.{second_opinion}"
         )
     folder = storage.join(model_dir, role.folder)
+    is_from_hub = not (own_folder(name) or storage.is_remote(name))
     # A user may write over a file in their own folder, which would change a link to it too.
-    may_link = not (os.path.isdir(os.path.expanduser(name)) or storage.is_remote(folder))
+    may_link = not (own_folder(name) or storage.is_remote(folder))
     if not earlier or earlier["digest"] != original.digest:
         storage.remove(storage.join(folder, MANIFEST))
         for file in original.files:
             _place(os.path.realpath(os.path.join(original.folder, file)), storage.join(folder, file), may_link)
-    described = {"name": name, "digest": original.digest, "files": original.files}
+    commit = os.path.basename(original.folder) if is_from_hub else None  # The hub's cache names a folder for it.
+    described = {"name": name, "commit": commit, "digest": original.digest, "files": original.files}
     storage.write_json(storage.join(folder, MANIFEST), {"format_version": FORMAT_VERSION, **described})
 
 
 def _original(name: str, role: Role) -> Pretrained:
     if storage.is_remote(name):
         folder = _fetched(name, storage.normalize(name))
-    elif os.path.isdir(os.path.expanduser(name)):
-        folder = storage.normalize(name)
+    elif own := own_folder(name):
+        folder = storage.normalize(own)
     elif HUB_NAME.fullmatch(name) and not os.path.exists(name):
         folder = backbone_hub.snapshot(name, role.key)
     else:
@@ -119,6 +129,11 @@ def _original(name: str, role: Role) -> Pretrained:
             f"name such as {EXAMPLES}, or to the folder that holds config.json and model.safetensors."
         )
     return backbone_folder.open_folder(name, folder)
+
+
+def own_folder(name: str) -> str | None:
+    """A folder wins over a hub name of the same spelling, pinned or not."""
+    return next(filter(os.path.isdir, map(os.path.expanduser, (name, name.partition("@")[0]))), None)
 
 
 def _fetched(name: str, remote: str, files: tuple[str, ...] | None = None) -> str:

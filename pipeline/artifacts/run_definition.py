@@ -5,7 +5,6 @@ steps remain, a run may go on under other Adjustable keys; `changes_for` lists t
 """
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from configs import identity
 from configs.errors import InputError
 from configs.migrations import UNKNOWN
 from configs.schema import Config
+from configs.user_code import model_file_digest
 from pipeline.artifacts import pretrained, stopping
 from pipeline.artifacts.saved_run import Origins, SavedRun, chosen_step
 from pipeline.artifacts.stage_versions import STAGE_VERSIONS
@@ -26,7 +26,7 @@ SHOWN_DIGITS = 12
 def origins_of(config: Config, warm_start: str | None, known: Mapping[str, SavedRun]) -> Origins:
     """`known` has runs by folder. They answer for weights that are out of reach now, such as a hub's."""
     weights = warm_start and (weights_digest(warm_start) or _remembered_weights(warm_start, known))
-    return Origins(identity.model_file_digest(config), weights, _pretrained(config, known), STAGE_VERSIONS["train"])
+    return Origins(model_file_digest(config), weights, _pretrained(config, known), STAGE_VERSIONS["train"])
 
 
 def weights_digest(model_dir: str) -> str | None:
@@ -68,7 +68,7 @@ def changes_for(saved: SavedRun, config: Config, dataset: Dataset) -> dict[str, 
 
 
 def file_edit(saved: SavedRun, config: Config) -> dict[str, tuple[Any, Any]]:
-    before, after = saved.origins.model_file, identity.model_file_digest(config)
+    before, after = saved.origins.model_file, model_file_digest(config)
     if not before or not after or before in (after, UNKNOWN):
         return {}
     return {MODEL_FILE_KEY: (before[:SHOWN_DIGITS], after[:SHOWN_DIGITS])}
@@ -109,7 +109,9 @@ def _remembered_weights(warm_start: str, known: Mapping[str, SavedRun]) -> str:
 def _pretrained(config: Config, known: Mapping[str, SavedRun]) -> str | None:
     """A folder may hold other weights by now. A name on the hub is taken at its word, so that the hub is not needed."""
     name = _backbone_name(config)
-    if name and not (os.path.isdir(name) or (storage.is_remote(name) and storage.list_files(name, recursive=False))):
+    if name and not (
+        pretrained.own_folder(name) or (storage.is_remote(name) and storage.list_files(name, recursive=False))
+    ):
         for saved in sorted(known.values(), key=lambda saved: saved.trained_at or "", reverse=True):
             if _backbone_name(saved.config) == name:
                 return saved.origins.pretrained

@@ -9,6 +9,7 @@ from configs import migrations
 from configs.errors import InputError
 from configs.loader import build_config
 from configs.schema import Config
+from pipeline.artifacts.history import History
 from pipeline.dataset import Dataset, Schema
 from pipeline.files import storage
 
@@ -77,11 +78,8 @@ def chosen_step(model_dir: str, choice: str) -> int | None:
     steps = checkpoint_steps(model_dir)
     if choice == "last":
         return max(steps, default=None)
-    cure = "Delete it; only the curves and the choice of the best checkpoint are lost."
-    history = storage.read_json(storage.join(model_dir, "history.json"), newest_version=1, cure=cure) or {}
-    rows = [row for row in history.get("evaluations", ()) if row["split"] == "val" and row["step"] in steps]
-    best = min((row for row in rows if row["rank"] is not None), key=lambda row: row["rank"], default=None)
-    return best["step"] if best else max(steps, default=None) if choice == "auto" else None
+    best = History.load(model_dir).best_step(steps)
+    return max(steps, default=None) if best is None and choice == "auto" else best
 
 
 def _follow_data(model_dir: str, data_dir: str, digest: str) -> str:

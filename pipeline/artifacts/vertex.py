@@ -5,7 +5,7 @@ import tempfile
 
 from pipeline.artifacts import exports
 from pipeline.console.command import log
-from pipeline.files import storage
+from pipeline.files import ownership, storage
 
 CHECKPOINTS, MODEL, TENSORBOARD = "AIP_CHECKPOINT_DIR", "AIP_MODEL_DIR", "AIP_TENSORBOARD_LOG_DIR"
 
@@ -17,6 +17,8 @@ def folder(variable: str) -> str | None:
 def deliver(export_folder: str, destination: str | None) -> None:
     """Vertex expects one SavedModel at the top of its model folder, with no version number."""
     if destination:
+        if not exports.describe(destination):
+            ownership.check_unused(destination, [exports.GRAPH], MODEL)
         with tempfile.TemporaryDirectory() as scratch:
             exports.mirror(export_folder, scratch)
             storage.remove(storage.join(destination, exports.GRAPH))

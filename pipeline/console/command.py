@@ -17,13 +17,15 @@ from typing import NoReturn
 
 from absl import flags
 
-from configs.errors import InputError, StoppedError, suggest
+from configs.errors import CommandError, InputError, StoppedError, suggest
 from configs.loader import DEFAULT_PRESET, preset_names
 from pipeline.console import messages
 
 log = logging.getLogger("shardline")
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+_arrived: list[int] = []  # The stop signals that the running command has had.
 
 
 def base_flags() -> flags.FlagValues:
@@ -73,10 +75,10 @@ def run_command(
         unknown = parse_flags(values, arguments, keep_unknown)
         is_in_a_root = _works_in_a_root(values)
         _set_up_logging(values.verbose)
-        with on_stop_signals(_raise_stopped):
+        with on_stop_signals(_interrupt):
             action(values, unknown)
-    except Exception as error:
-        failure = messages.as_command_error(error)
+    except (Exception, KeyboardInterrupt) as error:
+        failure = failure_from(error)
         if failure is None:
             raise
         if text := str(failure):
@@ -85,7 +87,24 @@ def run_command(
             text = messages.with_input_flag(text) if "input" in values and "source" not in values else text
             print(f"{label}: {messages.harmless(text)}", file=sys.stderr)
         return failure.exit_code
+    finally:
+        _arrived.clear()
     return 0
+
+
+def failure_from(error: BaseException) -> CommandError | None:
+    """What to tell the user. After a stop signal it is that, whatever a library has turned the interruption into."""
+    is_stopped = _arrived or not isinstance(error, Exception)
+    if is_stopped and getattr(error, "exit_code", None) != StoppedError.exit_code:
+        name = signal.Signals(_arrived[0] if _arrived else signal.SIGINT).name
+        return StoppedError(f"{name} arrived. Run the same command again to go on.")
+    return messages.as_command_error(error)
+
+
+def check_not_stopped() -> None:
+    """Call it before a long or lasting step. Python drops an exception in a finaliser, and some libraries drop any."""
+    if _arrived:
+        raise KeyboardInterrupt
 
 
 def exit_at_once(code: int) -> NoReturn:
@@ -114,7 +133,12 @@ def parse_flags(values: flags.FlagValues, arguments: list[str], keep_unknown: bo
 @contextlib.contextmanager
 def on_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # Python gives signals to no other.
-    previous = {number: signal.signal(number, handler) for number in STOP_SIGNALS if is_main}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        _arrived.append(number)
+        handler(number, frame)
+
+    previous = {number: signal.signal(number, handle) for number in STOP_SIGNALS if is_main}
     try:
         yield
     finally:
@@ -206,8 +230,8 @@ def _set_up_logging(verbose: bool) -> None:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
-def _raise_stopped(number: int, frame: FrameType | None) -> None:
-    raise StoppedError(f"{signal.Signals(number).name} arrived. Run the same command again to go on.")
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt  # Unlike StoppedError, it passes through `except Exception`.
 
 
 def show_metric(value: float | None) -> str:

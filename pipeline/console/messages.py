@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 
+from configs.addresses import without_secrets
 from configs.errors import CommandError, InputError
 
 NEARLY_FULL_BYTES = 2**20
@@ -17,8 +18,8 @@ _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
 
 
 def harmless(text: str) -> str:
-    """Control characters, which a user's names may hold, as text that a terminal shows and does not obey."""
-    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    """The text with no credentials in its URLs, and with control characters escaped so that a terminal shows them."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", without_secrets(text))
 
 
 def with_root_flag(text: str) -> str:
@@ -31,7 +32,7 @@ def with_input_flag(text: str) -> str:
     return re.sub(r"Try -\S+=\w+\.", "Pass another --input.", re.sub(r"--source\b", "--input", text))
 
 
-def as_command_error(error: Exception) -> CommandError | None:
+def as_command_error(error: BaseException) -> CommandError | None:
     """What to tell the user, or None for a fault of ours, which deserves its traceback."""
     is_out_of_room = _is_out_of_room(error)
     if folder := _full_temporary_folder(error, is_out_of_room):
@@ -57,7 +58,7 @@ def _is_out_of_room(error: BaseException) -> bool:
     )
 
 
-def _full_temporary_folder(error: Exception, is_out_of_room: bool) -> str | None:
+def _full_temporary_folder(error: BaseException, is_out_of_room: bool) -> str | None:
     if not is_out_of_room or tempfile.tempdir is None:
         return None
     folder = tempfile.gettempdir()

@@ -12,7 +12,7 @@ from typing import Any
 
 from configs.errors import CommandError, StoppedError
 from pipeline.console import bootstrap, messages
-from pipeline.console.command import STOP_SIGNALS, is_verbose, on_stop_signals
+from pipeline.console.command import STOP_SIGNALS, check_not_stopped, is_verbose, on_stop_signals
 
 LAST_LINES = 8
 # A process that the child started may hold its pipe open for longer than the child lives.
@@ -34,6 +34,7 @@ def module_command(module: str, python: str | None = None) -> list[str]:
 
 
 def run_module(module: str, arguments: Sequence[str]) -> None:
+    check_not_stopped()
     sys.stdout.flush()
     # What goes to Vertex is this process's to decide, after the gate.
     environment = {name: value for name, value in os.environ.items() if name != VERTEX_MODEL_VARIABLE}

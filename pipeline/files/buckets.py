@@ -23,6 +23,10 @@ PATIENT_SECONDS = 300
 FIRST_RETRY_SECONDS = 0.2
 
 
+class ConflictError(InputError):
+    """Another writer replaced the object first."""
+
+
 def describe(path: str) -> tuple[int, str] | None:
     """An object's size and checksum, or None if it is absent."""
     with _explained(path, "read"):
@@ -59,7 +63,7 @@ def write(path: str, content: bytes | Path, seconds: float = PATIENT_SECONDS) ->
             # An attempt whose answer was lost may have landed, which makes its own retry fail.
             new = bucket.get_blob(name, retry=_retry(seconds))
             if new is None or new.crc32c != _crc32c(content):
-                raise InputError(f"Another job wrote {path} at the same moment. Give each its own folder.") from None
+                raise ConflictError(f"Another job wrote {path} at the same moment. Give each its own folder.") from None
 
 
 def list_objects(folder: str, recursive: bool) -> list[Entry]:

@@ -31,9 +31,14 @@ def own_folder(folder: str, *, wait: bool = False) -> Iterator[Callable[[], None
                 yield lambda: None
                 return
     token = uuid.uuid4().hex.encode()
-    storage.write_bytes(path, token)
-    storage.remove_partial_files(folder)
-    yield lambda: _check_token(path, token, folder)
+    try:
+        storage.write_bytes(path, token)
+        storage.remove_partial_files(folder)
+        yield lambda: _check_token(path, token, folder)
+    except (InputError, OSError):
+        with contextlib.suppress(FileNotFoundError):  # A newer job may have tidied this one's files away.
+            _check_token(path, token, folder)
+        raise
 
 
 class TakenOverError(InputError):

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import google_crc32c
+
 from configs.errors import InputError
 from pipeline.files import buckets
 from pipeline.files.listing import Entry, list_local
@@ -92,16 +94,18 @@ def copy_in(local_file: str, path: str) -> None:
             shutil.copyfileobj(source, file, 2**22)
 
 
-def move_in(local_file: str, path: str) -> None:
+def move_in(local_file: str, path: str, *, durable: bool = True) -> None:
     """Moves a file from a `staging_folder` into place."""
     if is_remote(path):
         copy_in(local_file, path)
         os.remove(local_file)
         return
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    _sync(local_file)
+    if durable:
+        _sync(local_file)
     os.replace(local_file, path)
-    _sync(os.path.dirname(path))
+    if durable:
+        _sync(os.path.dirname(path))
 
 
 def fetch(path: str, scratch: str) -> str:
@@ -139,6 +143,14 @@ def checksum(path: str) -> str:
             raise FileNotFoundError(path)
         return found[1]
     return file_digest(path, "md5")
+
+
+def has_checksum(content: bytes, expected: str | None) -> bool:
+    """Whether `checksum` could have given `expected` for this content. A bucket may know a CRC32C only, or neither."""
+    if expected is None or expected.startswith("generation-"):
+        return expected is not None
+    digest = google_crc32c.Checksum(content) if len(expected) == 8 else hashlib.md5(content, usedforsecurity=False)
+    return bool(digest.digest().hex() == expected)
 
 
 def file_digest(local_file: str, algorithm: str) -> str:
@@ -189,7 +201,7 @@ def _replacing(path: str, durable: bool) -> Iterator[BinaryIO]:
         os.makedirs(folder, exist_ok=True)
         with open(partial, "wb") as file:
             yield file
-        (move_in if durable else os.replace)(partial, path)
+        move_in(partial, path, durable=durable)
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Free disk space or fix the permissions, then run again."

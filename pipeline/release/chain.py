@@ -7,9 +7,10 @@ import shlex
 import time
 from typing import Any
 
+from configs import migrations
 from configs.errors import InputError, RefusedError
 from configs.loader import build_config
-from pipeline.artifacts import claims, evaluations, exports, places, profiles, run_files, vertex
+from pipeline.artifacts import claims, evaluations, exports, places, pretrained, profiles, run_files, vertex
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Outcome, Stage, Status
 from pipeline.artifacts.saved_run import SavedRun
@@ -20,7 +21,7 @@ from pipeline.release import gate, model_card, run_folder
 from pipeline.release.endings import Ending
 from pipeline.release.orders import Release
 from pipeline.release.preparing import prepare_in_root
-from pipeline.release.registry import Registry, withdrawn
+from pipeline.release.registry import Registry, Version, withdrawn
 from pipeline.release.rival import Rival
 from pipeline.release.stages import Stages
 
@@ -128,7 +129,7 @@ def _say_findings(outcome: Outcome) -> None:
     for check in (check for check in outcome.checks if check.passed):
         if check.is_warning:
             log.warning("%s.", check.text)
-        elif check.rule == "noise":
+        elif check.rule in ("noise", "seen"):
             log.info("%s.", check.text)
 
 
@@ -138,6 +139,8 @@ def _lineage(release: Release, stages: Stages, export_folder: str, evaluation: E
     scored = {"step", "split", "examples", "metrics", "intervals", "baseline", "ranking_metric"}
     return {
         "export_digest": description["digest"],
+        "weights_digest": description["weights_digest"],
+        "backbones": pretrained.commits(stages.model_dir),
         "data_fingerprint": stages.dataset.manifest["fingerprint"],
         "data_digest": stages.dataset.content_digest,
         "config": release.config.model_dump(mode="json"),
@@ -174,19 +177,27 @@ def _push(
         if not damage:
             return "unchanged", f"This model is already served, as version {holders[-1].number}."
         log.warning("The served version, %d, is damaged: %s. It is pushed again.", holders[-1].number, damage)
-    elif (digests := withdrawn(versions)) and (rolled_back := digests & _same_model(model_dir, export_folder)):
-        holder = max(version.number for version in versions if version.lineage.get("export_digest") in rolled_back)
+    elif holder := _rolled_back(versions, model_dir, export_folder):
         cure = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holder}`"
         return "withdrawn", f"This model was rolled back, so it stays out. To serve it: {cure}"
     number = os.path.basename(registry.push(export_folder, lineage, content=gated_content, extras=extras))
     return "pushed", f"The model passed the gate, and is served as version {number}."
 
 
-def _same_model(model_dir: str, export_folder: str) -> set[str]:
-    """The digests of a run's exports of this model. An upgrade or another format gives the same model a new one."""
+def _rolled_back(versions: list[Version], model_dir: str, export_folder: str) -> int | None:
+    """The withdrawn version that holds this model. An upgrade, a format or a class's new name changes its digest."""
+    digests = withdrawn(versions)
+    if not digests:
+        return None
 
     def model(description: dict[str, Any]) -> tuple[int, str]:
         return description["step"], build_config(description["config"]).evaluate.test_time_augmentation
 
-    wanted = model(exports.describe(export_folder))
-    return {own["digest"] for own in exports.of_run(model_dir) if model(own) == wanted}
+    def has_these_weights(version: Version) -> bool:
+        return migrations.weights_digest(version.lineage) == wanted["weights_digest"]
+
+    wanted = exports.describe(export_folder)
+    same = {own["digest"] for own in exports.of_run(model_dir) if model(own) == model(wanted)}
+    if not has_these_weights(versions[-1]):  # Otherwise it was only the names that were rolled back.
+        same |= {version.lineage["export_digest"] for version in versions if has_these_weights(version)}
+    return max((own.number for own in versions if own.lineage.get("export_digest") in digests & same), default=None)

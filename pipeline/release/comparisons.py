@@ -19,68 +19,66 @@ def judge(settings: Gate, inspection: dict[str, Any]) -> Iterator[Check]:
         cure = "Use another --root, or --set=gate.compare=false"
         yield Check(False, f"The served model cannot be compared: {comparison['obstacle']}. {cure}", "comparison")
         return
-    differences = {name: Difference(**found) for name, found in comparison.get("differences", {}).items()}
+    if comparison["seen"]:
+        text = f"One of the two models learned from {comparison['seen']:,} of the scored examples, or from their groups"
+        if not comparison["is_fair"]:
+            yield Check(True, f"{text}. Too few are left to compare them, so the baseline decides", "seen", True)
+            return
+        yield Check(True, f"{text}, so they are compared on the other {comparison['examples']:,}", "seen")
+    elif comparison["seen"] is None:
+        text = "Whether the served model was trained on examples that are scored is not known, since its data is gone"
+        yield Check(True, text, "seen")
+
+    differences = {name: Difference(**found) for name, found in comparison["differences"].items()}
     # On the ranking metric and those with a threshold, since only their direction is known for every model.
     directions = dict.fromkeys(settings.at_least, True) | dict.fromkeys(settings.at_most, False)
     directions[inspection["ranking_metric"]] = inspection["higher_is_better"]
     for name in (name for name in directions if name in comparison["candidate"] and comparison["served"]):
         figures = comparison["served"].get(name), comparison["candidate"][name]
-        whole = Difference(name, directions[name], comparison.get("examples", 0), *figures, None, None, False)
-        passed, text = _within_tolerance(settings, whole)
-        yield Check(passed, text if passed else f"{text}{_noise(differences, name)}. {_CURE}", "comparison")
+        is_significant = comparison["significant"].get(name)
+        whole = Difference(name, directions[name], comparison["examples"], *figures, None, None, bool(is_significant))
+        yield _check(settings, whole, "comparison", is_tested=is_significant is not None)
     if "all" in differences:
         yield Check(True, f"Example by example, {_describe(differences['all'])}", "noise")
+    # A served model fails every example of a new class, which would hide that the new one is worse at the others.
     if "shared" in differences:
-        yield from _shared(settings, comparison["shared_classes"], differences)
-    if comparison.get("seen"):
-        text = (
-            f"The served model was trained on {comparison['seen']:,} of the {comparison['examples']:,} examples "
-            "that are scored, so its figures flatter it"
-        )
-        rest = f". Without them, {_describe(differences['unseen'])}" if "unseen" in differences else ""
-        yield Check(True, text + rest, "seen", is_warning=True)
-    elif comparison.get("seen", 0) is None:
-        text = "Whether the served model was trained on examples that are scored is not known, since its data is gone"
-        yield Check(True, text, "seen")
+        count = comparison["shared_classes"]
+        where = f"On the {count:,} {'class' if count == 1 else 'classes'} that both models know, "
+        yield (among := _check(settings, differences["shared"], "shared_classes", where))
+        if among.passed and (answered := differences.get("shared_as_answered")):
+            # Any new class draws a few of the others' examples.
+            lenient = settings.model_copy(update={"tolerance": settings.margin})
+            found = _check(lenient, answered, "shared_classes", f"{where}once the new classes may be the answer, ")
+            yield from [found] * (found.is_warning or not found.passed)
 
 
-def _shared(settings: Gate, classes: int, differences: dict[str, Difference]) -> Iterator[Check]:
-    """A served model fails every example of a new class, which would hide that the new one is worse at the others."""
-    where = f"On the {classes:,} {'class' if classes == 1 else 'classes'} that both models know"
-    passed, text = _within_tolerance(settings, differences["shared"])
-    text = f"{where}, {text}{_noise(differences, differences['shared'].metric, 'shared')}"
-    yield Check(passed, text if passed else f"{text}. {_CURE}", "shared_classes")
-    answered = differences.get("shared_as_answered")
-    if answered and passed and not (found := _within_tolerance(settings, answered))[0]:
-        # Any new class draws a few of the others' examples, so only a loss beyond noise counts against it.
-        text = f"{where}, once the new classes may be the answer, {found[1]}; {_verdict(answered)}"
-        is_noise = not answered.is_beyond_noise
-        yield Check(is_noise, text if is_noise else f"{text}. {_CURE}", "shared_classes", is_warning=is_noise)
-
-
-def _within_tolerance(settings: Gate, found: Difference) -> tuple[bool, str]:
-    old, new, sign = found.served, found.candidate, 1 if found.higher_is_better else -1
-    passed = old is None or (new is not None and sign * (old - new) <= settings.tolerance * abs(old))
+def _check(settings: Gate, found: Difference, rule: str, where: str = "", *, is_tested: bool = True) -> Check:
+    """A loss refuses if it is statistically significant or, where that cannot be tested, over the margin."""
     before, after = _figures(found)
-    verdict, margin = ("no worse than", "within") if passed else ("worse than", "by over")
-    text = f"is {after}, {verdict} the served model's {before} {margin} gate.tolerance, {100 * settings.tolerance:g}%"
-    return passed, f"{printable(found.metric)} {text}"
+    start, served = f"{where}{printable(found.metric)} is {after}", f"the served model's {before}"
+    if found.served is None or found.candidate is None:
+        return Check(found.served is None, f"{start}, against {served}", rule)
+    loss = (found.served - found.candidate) * (1 if found.higher_is_better else -1)
+    tolerance = (settings.tolerance or 0) if is_tested else settings.margin
+    if loss <= tolerance * abs(found.served):
+        within = f" within gate.tolerance, {100 * tolerance:g}%" if loss > 0 else ""
+        return Check(True, f"{start}, no worse than {served}{within}", rule)
+    if is_tested and not found.is_beyond_noise:
+        text = f"{start}, behind {served}, but on {found.examples:,} examples that is {_significance(found)}"
+        return Check(True, text, rule, is_warning=loss > settings.margin * abs(found.served))
+    how = f"; the loss is {_significance(found)}" if is_tested else f" by over gate.tolerance, {100 * tolerance:g}%"
+    return Check(False, f"{start}, worse than {served}{how}. {_CURE}", rule)
 
 
-def _noise(differences: dict[str, Difference], metric: str, scope: str = "all") -> str:
-    found = differences.get(scope)
-    return f"; {_verdict(found)}" if found and found.metric == metric else ""
-
-
-def _verdict(found: Difference) -> str:
-    return f"the difference is {'beyond' if found.is_beyond_noise else 'within'} noise"
+def _significance(found: Difference) -> str:
+    return f"{'' if found.is_beyond_noise else 'not '}statistically significant"
 
 
 def _describe(found: Difference) -> str:
     before, after = _figures(found)
     counts = "" if found.better is None else f", better on {found.better:,} and worse on {found.worse:,}"
     figures = f"{printable(found.metric)} goes from the served model's {before} to {after}"
-    return f"{figures} on {found.examples:,} examples{counts}: {_verdict(found)}"
+    return f"{figures} on {found.examples:,} examples{counts}: the difference is {_significance(found)}"
 
 
 def _figures(found: Difference) -> tuple[str, str]:

@@ -5,11 +5,12 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+from configs.addresses import without_secrets
 from configs.errors import DivergedError, StoppedError
 from pipeline.artifacts import outcomes, places
 from pipeline.artifacts.outcomes import Outcome, Stage, Status
 from pipeline.console import messages
-from pipeline.console.command import log
+from pipeline.console.command import failure_from, log
 from pipeline.console.processes import ChildFailedError
 from pipeline.files.locks import TakenOverError
 from pipeline.machines import cluster
@@ -30,7 +31,9 @@ class Ending:
 
     def store(self, status: Status, verdict: str) -> str:
         """Returns the report's path."""
-        self.note(status=status, verdict=verdict, date=outcomes.now(), stages=tuple(self.stages.values()))
+        self.note(
+            status=status, verdict=without_secrets(verdict), date=outcomes.now(), stages=tuple(self.stages.values())
+        )
         outcomes.write(self.root, self.outcome)
         return report.refresh(self.root)
 
@@ -38,15 +41,15 @@ class Ending:
     def even_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             if self.outcome.status == "running" and not cluster.task()[0] and not isinstance(error, TakenOverError):
                 self._store_failure(error)
             raise
 
-    def _store_failure(self, error: Exception) -> None:
-        failure = messages.as_command_error(error)
+    def _store_failure(self, error: BaseException) -> None:
+        failure = failure_from(error)
         text = str(failure) if failure else f"{type(error).__name__}: {error}"
-        if isinstance(error, ChildFailedError):
+        if failure is error and isinstance(error, ChildFailedError):
             text = text or error.said or f"A stage ended with exit code {error.exit_code}."
         try:
             if places.is_root(self.root):  # A mistyped first command leaves nothing behind.

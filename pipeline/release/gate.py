@@ -1,7 +1,7 @@
 """Decides whether a model may be served, from its evaluation and from what trainer.running.inspection found."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from configs.errors import InputError, suggest
@@ -10,10 +10,13 @@ from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Evaluation, Scored, Slice
 from pipeline.artifacts.outcomes import Check
 from pipeline.console.command import printable, show_metric
+from pipeline.preparation.cautions import SMALL_VAL
 from pipeline.release import comparisons
+from pipeline.sources.folders import some
 
-# A classifier that knows nothing lands above its baseline by luck about as often as below.
-LUCKY_METRICS = ("accuracy", "mean_average_precision")
+SIGNIFICANCE = 0.05
+LEAST_IN_A_CLASS = 10
+TRIAL = "To serve a trial anyway, --set=gate.beat_baseline=false"
 EVERY_VALUE = "*"
 
 
@@ -25,9 +28,13 @@ def judge(settings: Gate, evaluation: Evaluation, inspection: dict[str, Any]) ->
     name = inspection["ranking_metric"]
     if evaluation.metrics[name] is None:
         checks.append(Check(False, f"{name} is not a finite number", "threshold"))
+    elif inspection["lacks_val"]:
+        text = "No example could be held out, so nothing shows that the model works on new ones. Add examples or groups"
+        checks.append(_unearned(settings, text, "baseline"))
     else:
         sign = 1 if inspection["higher_is_better"] else -1
         checks += _baseline(settings, evaluation, evaluation.beside_baseline(name), sign)
+    checks += _classes(settings, evaluation, (inspection.get("comparison") or {}).get("served_misses", ()))
     return checks + list(comparisons.judge(settings, inspection))
 
 
@@ -81,37 +88,41 @@ def _baseline(settings: Gate, evaluation: Evaluation, name: str, sign: int) -> I
     own += f" ({metric_text.show_interval(interval)})" if interval else ""
     figures = f"{name} is {own}, against {other} for {evaluation.baseline_names.get(name, 'the baseline')}"
     is_above = sign * value > sign * baseline and not is_equal
-    # Where one class is most of the data, a useful model gains little accuracy, but much on the rare classes.
-    is_clear = _is_clear(evaluation, name, sign) or (
-        name == "accuracy" and _is_clear(evaluation, "balanced_accuracy", 1)
-    )
+    if evaluation.p_value is not None:
+        is_clear = evaluation.p_value <= SIGNIFICANCE
+        figures += f"; against its predictions in a random order, {_show_p(evaluation.p_value)}" * is_above
+    else:  # Outputs of the user's own kind.
+        is_clear = all(sign * end > sign * baseline for end in interval or (value,))
     if is_above and is_clear:
         yield Check(True, f"The model beats its baseline: {figures}", "baseline")
-    elif is_above and (name not in LUCKY_METRICS or value == 1):  # A perfect score can show no more than it does.
-        text = f"The model is ahead of its baseline, but {evaluation.examples:,} examples are too few to be sure"
-        yield Check(True, f"{text}: {figures}", "baseline", is_warning=True)
     else:
         text = f"The model does not beat its baseline{' by more than luck would' if is_above else ''}: {figures}"
-        if settings.beat_baseline:
-            cure = "Check the labels, train for longer or add examples. For a trial, --set=gate.beat_baseline=false"
-            yield Check(False, f"{text}. {cure}", "baseline")
-        else:
-            cure = "IT MAY HAVE LEARNED NOTHING. To refuse such a model, --set=gate.beat_baseline=true"
-            yield Check(True, f"{text}. {cure}", "baseline", is_warning=True)
+        count, unit = (evaluation.groups, "groups") if evaluation.groups else (evaluation.examples, "examples")
+        cure = "Check the labels, train for longer or add examples"
+        if is_above and count < SMALL_VAL:
+            cure += f": {evaluation.split} has only {count} {unit}, and data.val_fraction can give it more"
+        yield _unearned(settings, f"{text}. {cure}", "baseline")
 
 
-def _is_clear(evaluation: Evaluation, name: str, sign: int) -> bool:
-    """Whether the whole interval is on the good side of the baseline."""
-    interval, baseline = evaluation.intervals.get(name), evaluation.baseline.get(name)
-    if name == "mean_average_precision" and (positives := [c.examples for c in evaluation.classes if c.examples]):
-        baseline = sum(chance_precision(count, evaluation.examples) for count in positives) / len(positives)
-    return interval is not None and baseline is not None and all(sign * end > sign * baseline for end in interval)
+def _classes(settings: Gate, evaluation: Evaluation, served_misses: Container[str]) -> Iterator[Check]:
+    """A mean can beat its baseline while the one class that matters is never found."""
+    missed = {name: count for name, count in evaluation.missed_classes.items() if count >= LEAST_IN_A_CLASS}
+    if new := [
+        f"{printable(name)} ({count:,} examples)" for name, count in missed.items() if name not in served_misses
+    ]:
+        yield _unearned(settings, f"The model never finds {some(new)}. Add examples, or train for longer", "classes")
+    elif missed:
+        yield Check(True, f"Like the served model, it never finds {some(map(printable, missed))}", "classes", True)
 
 
-def chance_precision(positives: int, examples: int) -> float:
-    """The average precision of a random order. It is above that of equal scores, by much where positives are few."""
-    harmonic = sum(1 / rank for rank in range(1, examples + 1)) if examples < 100 else math.log(examples) + 0.58
-    return (positives - 1 + (examples - positives) * harmonic / examples) / (examples - 1) if examples > 1 else 1
+def _unearned(settings: Gate, text: str, rule: str) -> Check:
+    if settings.beat_baseline:
+        return Check(False, f"{text}. {TRIAL}", rule)
+    return Check(True, f"{text}. IT MAY BE USELESS, and only gate.beat_baseline=false lets it through", rule, True)
+
+
+def _show_p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
 def _show_beside(part: Scored, name: str, limit: float) -> str:

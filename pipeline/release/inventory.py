@@ -1,25 +1,22 @@
 """What a root holds: its runs, and what nothing needs any more."""
 
 import posixpath
-import re
 from typing import Any
 
 from configs import migrations
 from configs.errors import InputError
 from configs.loader import flatten
-from pipeline.artifacts import claims, exports, places, run_files, searches, trials
+from pipeline.artifacts import claims, exports, places, run_files, searches
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.files import storage
 from pipeline.release.ledger import Ledger
 from pipeline.release.registry import Registry, Version
 
-# A folder that a person named is theirs to delete.
-_OWN_NAME = re.compile(rf"[0-9a-f]{{12}}(-\d+)?|{trials.FOLDER_NAME.pattern}")
-
 
 def check_root(root: str) -> None:
     if not (places.is_root(root) or places.runs_in(root) or _own_folders(root, places.DATA)):
         raise InputError(f"{root} holds no runs. Check --root, or use `shardline run` first.")
+    Registry(root).follow_move()
 
 
 def list_runs(root: str) -> list[dict[str, Any]]:
@@ -80,7 +77,7 @@ def _saved_runs(root: str) -> dict[str, SavedRun]:
 
 def _own_folders(root: str, part: str) -> list[str]:
     folders = places.subfolders(storage.join(root, part))
-    return [folder for folder in folders if _OWN_NAME.fullmatch(posixpath.basename(folder))]
+    return [folder for folder in folders if places.OWN_NAME.fullmatch(posixpath.basename(folder))]
 
 
 def _settings(saved: SavedRun) -> dict[str, Any]:

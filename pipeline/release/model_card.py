@@ -9,6 +9,7 @@ from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Outcome
 from pipeline.console.command import printable
 from pipeline.dataset import Dataset
+from pipeline.preparation import cautions
 
 MOST_CLASSES, MOST_SLICES = 20, 5
 _IMAGENET = "Apache 2.0. They were learned from ImageNet, whose own terms are for non-commercial research"
@@ -26,6 +27,7 @@ LICENCES = {
 def compose(config: Config, dataset: Dataset, evaluation: Evaluation, test: Evaluation | None, outcome: Outcome) -> str:
     warnings = [check.text for check in outcome.checks if check.is_warning]
     warnings += [f"Since version {outcome.drift_from}: {found.text}" for found in outcome.drift if found.has_drifted]
+    warnings += [caution.text.removesuffix(".") for caution in cautions.find(dataset)]
     sections = {
         "Data": _data(config, dataset),
         "Metrics": _metrics([evaluation, *filter(None, [test])]),
@@ -43,7 +45,8 @@ def compose(config: Config, dataset: Dataset, evaluation: Evaluation, test: Eval
 
 
 def _data(config: Config, dataset: Dataset) -> Iterator[str]:
-    classes, source = dataset.schema.classes, _code(config.data.source or "the preset's own")
+    # A dump leaves out the secrets of a URL.
+    classes, source = dataset.schema.classes, _code(config.data.model_dump()["source"] or "the preset's own")
     yield f"- Source: {source}{', which is synthetic' if dataset.manifest.get('synthetic') else ''}"
     yield f"- Examples: {', '.join(f'{dataset.count(split):,} in {split}' for split in dataset.splits)}"
     yield f"- Each: {dataset.schema.describe()}"
@@ -90,7 +93,7 @@ def _backbone(config: Config) -> Iterator[str]:
         yield "None is named in the config."
     else:
         licence = LICENCES.get(
-            name, "not known to Shardline. Read their publisher's card before you hand this model on"
+            name.partition("@")[0], "not known to Shardline. Read their publisher's card before you hand this model on"
         )
         yield f"{_code(name)}. The licence of its weights: {licence}."
 

@@ -6,12 +6,13 @@ from absl import flags
 
 from configs.loader import load_config
 from configs.schema import Config, check_has_model
-from pipeline.artifacts import config_files, exports, vertex
+from pipeline.artifacts import config_files, exports, places, vertex
 from pipeline.console import command
 from pipeline.console.trainer_flags import DEVICE_FLAGS
-from pipeline.files import storage
+from pipeline.files import ownership, storage
 from pipeline.machines.allocator import keep_freed_memory
 from pipeline.machines.tpus import find_tpu
+from pipeline.release.registry import Registry
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,10 @@ def release_from(values: flags.FlagValues, config: Config, typed: str) -> Releas
     root = storage.normalize(values.root or vertex.folder(vertex.CHECKPOINTS) or f"runs/{config.name}")
     find_tpu(values.use_tpu, values.tpu, [root])
     exports.check_formats(config.export.formats)
+    places.check_may_be_a_root(root)
+    Registry(root).follow_move()
+    if result_file := values.result_file and storage.normalize(values.result_file):
+        _check_result_file(result_file)
     keep_freed_memory()
     return Release(
         config=config,
@@ -49,5 +54,12 @@ def release_from(values: flags.FlagValues, config: Config, typed: str) -> Releas
         warm_start=values.warm_start and storage.normalize(values.warm_start),
         trainer_flags=[values[name].serialize() for name in DEVICE_FLAGS if values[name].present],
         command=typed,
-        result_file=values.result_file and storage.normalize(values.result_file),
+        result_file=result_file,
     )
+
+
+def _check_result_file(path: str) -> None:
+    """It may be absent, empty, or an earlier result."""
+    head = storage.read_bytes(path, 0, 2**20) if storage.is_file(path) else b""
+    if head and not all(key in head for key in (b'"format_version"', b'"model_dir"', b'"report"')):
+        ownership.refuse(path, "--result_file")

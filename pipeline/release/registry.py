@@ -11,10 +11,10 @@ from configs.errors import InputError
 from pipeline.artifacts import exports, outcomes, places
 from pipeline.artifacts.exports import LINEAGE
 from pipeline.console import processes
+from pipeline.console.command import check_not_stopped
 from pipeline.files import locks, storage
 
 FORMAT_VERSION = 1
-SERVER_CONFIG = "serving.config"
 _SERVER_CONFIG_TEXT = """model_config_list {{
   config {{
     name: "default"
@@ -81,6 +81,7 @@ class Registry:
             storage.write_json(os.path.join(scratch, LINEAGE), record)
             for name, extra in extras.items():
                 storage.write_bytes(os.path.join(scratch, name), extra)
+            check_not_stopped()
             self._check_owner()
             folder = exports.publish(scratch, self.folder, staging_parent=self._work_folder)
         self.write_server_config()
@@ -88,11 +89,19 @@ class Registry:
 
     def write_server_config(self) -> None:
         """Names the newest whole version. TensorFlow Serving by itself takes the highest folder, whole or not."""
-        path, finished = storage.join(self.root, SERVER_CONFIG), exports.numbers(self.folder)
+        path, finished = storage.join(self.root, places.SERVER_CONFIG), exports.numbers(self.folder)
         if finished:
             text = _SERVER_CONFIG_TEXT.format(path=json.dumps(self.folder, ensure_ascii=False), number=finished[-1])
             if not storage.is_file(path) or storage.read_bytes(path) != os.fsencode(text):
                 storage.write_bytes(path, os.fsencode(text))
+
+    def follow_move(self) -> None:
+        """TensorFlow Serving takes no relative path, so in a copied root the config still names the original."""
+        with contextlib.suppress(InputError, OSError):  # The root may be read-only.
+            text = os.fsdecode(storage.read_bytes(storage.join(self.root, places.SERVER_CONFIG)))
+            named = json.dumps(self.folder, ensure_ascii=False)
+            if text.startswith(_SERVER_CONFIG_TEXT.partition("{path}")[0].format()) and named not in text:
+                self.write_server_config()
 
     def roll_back(self, number: int | None) -> tuple[Version, str]:
         """Pushes a copy of an earlier version, so that nothing is deleted and a running server follows by itself."""

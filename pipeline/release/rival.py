@@ -1,15 +1,17 @@
 """The version that a new model is set beside, and what is known of its data."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
 
 from configs.errors import InputError
+from configs.schema import Config
 from pipeline.artifacts import exports, places, profiles
 from pipeline.artifacts.outcomes import Drift
 from pipeline.artifacts.profiles import Profile
 from pipeline.console.command import log
-from pipeline.dataset import Dataset
+from pipeline.dataset import Dataset, Schema
 from pipeline.files import storage
 from pipeline.preparation import drift, profiling
 from pipeline.release.registry import Registry, Version
@@ -30,6 +32,12 @@ class Rival:
         if not others:
             return None
         return cls(registry.root, others[-1], others[-1] is not versions[-1] and "copy_of" in versions[-1].lineage)
+
+    @property
+    def schema_and_config(self) -> tuple[Schema, Config] | None:
+        with contextlib.suppress(InputError):  # The comparison says why it cannot be loaded.
+            return exports.schema_and_config(self.version.folder)
+        return None
 
     @functools.cached_property
     def profile(self) -> Profile | None:

@@ -17,6 +17,7 @@ from pipeline.console import processes
 from pipeline.console.command import is_verbose, log
 from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.preparation import originals
 from pipeline.release.ledger import Ledger, stage_key
 from pipeline.release.rival import Rival
 
@@ -80,6 +81,9 @@ class Stages:
             output, profile = os.path.join(scratch, "result.json"), os.path.join(scratch, profiles.FILE_NAME)
             flags = {"export_dir": export_folder, "split": split, "output": output, "verbose": is_verbose()}
             flags |= {"served_dir": rival.version.folder} if rival else {}
+            if rival and (served := rival.schema_and_config):
+                inputs = originals.write(self.dataset, split, self.config, served, rival.root, scratch)
+                flags |= {"served_inputs": inputs} if inputs else {}
             if rival and rival.profile:
                 profiles.write(profile, rival.profile)
                 flags["served_profile"] = profile
@@ -100,7 +104,7 @@ class Stages:
         """Each stage's key, and what its files hold now."""
         config, saved = self.config, SavedRun.find(self.model_dir)
         wanted = saved and run_definition.last_step(self.model_dir, saved, config, self.dataset)
-        export = exports.latest(self._exports)
+        export, edge = exports.latest(self._exports), ["gate.tolerance"] * config.export.has_edge_formats
         return {
             "train": (stage_key("train", wanted), max(checkpoint_steps(self.model_dir), default=0)),
             "evaluate": (
@@ -108,7 +112,7 @@ class Stages:
                 run_files.read_metrics(self.model_dir),
             ),
             "export": (
-                stage_key("export", wanted, self._selection("evaluate.", "export.")),
+                stage_key("export", wanted, self._selection("evaluate.", "export.", "data.", *edge)),
                 export and os.path.basename(export),
             ),
         }

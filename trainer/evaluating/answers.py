@@ -59,19 +59,21 @@ def mistakes(answers: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
     return order[is_wrong[order]], sureness
 
 
-def class_scores(answers: Arrays, classes: Sequence[str]) -> list[ClassScore]:
-    if "guess" in answers:
-        counts = classification.class_counts(answers["label"], answers["guess"], len(classes))
-    elif "chosen" in answers:
-        counts = classification.label_counts(answers["labels"], answers["chosen"])
-    else:
-        return []
+def class_scores(answers: Arrays, classes: Sequence[str], groups: np.ndarray | None = None) -> list[ClassScore]:
     scores = []
-    for name, (hits, present, chosen) in zip(classes, np.transpose(counts).tolist(), strict=True):
-        totals = {"precision": chosen, "recall": present}
-        shares = {metric: hits / total if total else None for metric, total in totals.items()}
-        found = {metric: intervals.of_share(hits / total, total) for metric, total in totals.items() if total}
-        scores.append(ClassScore(name=name, examples=present, predicted=chosen, metrics=shares, intervals=found))
+    for label, name in enumerate(classes if {"guess", "chosen"} & answers.keys() else ()):
+        if "guess" in answers:
+            is_true, is_chosen = answers["label"] == label, answers["guess"] == label
+        else:
+            is_true, is_chosen = answers["labels"][:, label], answers["chosen"][:, label]
+        shares: dict[str, float | None] = {"precision": None, "recall": None}
+        found = {}
+        for metric, rows in (("precision", is_chosen), ("recall", is_true)):
+            hits = (is_true & is_chosen)[rows]
+            if interval := intervals.of_mean(hits, None if groups is None else groups[rows]):
+                shares[metric], found[metric] = float(hits.mean()), interval
+        counts = {"examples": int(is_true.sum()), "predicted": int(is_chosen.sum())}
+        scores.append(ClassScore(name=name, metrics=shares, intervals=found, **counts))
     return scores
 
 

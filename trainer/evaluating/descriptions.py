@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.artifacts.evaluations import BY_CLASS, BY_SIZE
-from pipeline.dataset import COLUMNS, Dataset, read_checked
+from pipeline.dataset import COLUMNS, GROUP, Dataset, read_checked
 from pipeline.formats import records
 from pipeline.preparation import facts
 
@@ -17,18 +17,18 @@ MOST_SIZES = 8
 MOST_EXACT_NUMBERS = 12  # A column with more is cut at its quartiles.
 OTHERS, BLANK = "(others)", "(blank)"
 
-Groups = dict[tuple[str, str], np.ndarray]  # The rows in each slice, by what it is sliced by and its value.
+Slices = dict[tuple[str, str], np.ndarray]  # The rows in each slice, by what it is sliced by and its value.
 
 
 class Descriptions(NamedTuple):
     ids: list[str]
-    groups: Groups
+    slices: Slices
 
     def labels(self, classes: Sequence[str]) -> np.ndarray:
         """Each example's class number, where it has one."""
         labels = np.zeros(len(self.ids), int)
         for label, name in enumerate(classes):
-            labels[self.groups.get((BY_CLASS, name), [])] = label
+            labels[self.slices.get((BY_CLASS, name), [])] = label
         return labels
 
 
@@ -45,12 +45,20 @@ def read(dataset: Dataset, split: str) -> Descriptions:
             members[label].append(row)
         for name, cell in json.loads(fields.get(COLUMNS, [b"{}"])[0]).items():
             columns[name][row] = cell
-    groups = {(BY_CLASS, schema.classes[label]): np.array(members[label]) for label in sorted(members)}
-    groups |= _grouped(BY_SIZE, name_sizes(_source_sizes(dataset, split)))
+    slices = {(BY_CLASS, schema.classes[label]): np.array(members[label]) for label in sorted(members)}
+    slices |= _grouped(BY_SIZE, name_sizes(_source_sizes(dataset, split)))
     for name, cells in columns.items():
         by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
-        groups |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
-    return Descriptions(ids, groups)
+        slices |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
+    return Descriptions(ids, slices)
+
+
+def groups(dataset: Dataset, split: str) -> np.ndarray | None:
+    """A number for each example that it shares with its copies and its group. None if every example is alone."""
+    names = (records.decode_features(payload).get(GROUP, [b""])[0] for payload in dataset.payloads(split))
+    firsts: dict[bytes, int] = {}
+    numbers = np.array([firsts.setdefault(name, row) if name else row for row, name in enumerate(names)])
+    return numbers if len(np.unique(numbers)) < len(numbers) else None
 
 
 def fetch(dataset: Dataset, split: str, rows: Iterable[int]) -> dict[int, dict[str, Any]]:
@@ -96,7 +104,7 @@ def _as_numbers(cells: Iterable[str]) -> dict[str, float] | None:
     return numbers if np.isfinite(list(numbers.values())).all() else None
 
 
-def _grouped(by: str, values: Sequence[str]) -> Groups:
+def _grouped(by: str, values: Sequence[str]) -> Slices:
     members = collections.defaultdict(list)
     for row, value in enumerate(values):
         members[value].append(row)

@@ -1,14 +1,16 @@
 """What a final evaluation adds to the metrics: intervals, baselines, slices, classes and each example's result."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 
 from pipeline.artifacts import evaluations, metric_text
 from pipeline.artifacts.evaluations import BY_CLASS, Evaluation, Row
+from pipeline.artifacts.history import History
 from pipeline.console.command import printable
 from pipeline.dataset import Dataset
-from trainer.evaluating import answers, baselines, descriptions, galleries, slices
+from trainer.evaluating import answers, baselines, descriptions, evidence, galleries, slices
 from trainer.evaluating.scores import Scores, stored_intervals
 from trainer.learning.built_model import BuiltModel
 
@@ -34,8 +36,9 @@ def write(
     described = descriptions.read(dataset, split)
     if "label" in scores.answers:  # In a batch, an output of that name takes the truth's place.
         scores.answers["label"] = described.labels(classes)
-    found = scores.intervals_of(everything) | scores.given_intervals
-    sliced = slices.score(scores, described.groups, found)
+    scores = dataclasses.replace(scores, groups=descriptions.groups(dataset, split))
+    found = scores.intervals_of(everything) | scores.widened_intervals()
+    sliced = slices.score(scores, described.slices, found)
     for part in (part for part in sliced if part.by == BY_CLASS):  # For families such as accuracy/<class>.
         found = {f"{name}/{part.value}": interval for name, interval in part.intervals.items()} | found
 
@@ -50,6 +53,7 @@ def write(
 
     scored = baselines.score(built, fed, dataset, split, summarizes=ranking in scores.summarized)
     names = baselines.best(scored, is_higher, ranking)
+    p_value = evidence.p_value(scores.answers, scores.pixels, scores.groups)
     evaluation = brief.model_copy(
         update={
             "ranking_metric": ranking,
@@ -58,10 +62,13 @@ def write(
             "baseline": {metric: scored[name][metric] for metric, name in names.items()},
             "baseline_names": names,
             "baselines": scored,
+            "p_value": None if p_value is None else min(1, p_value * _tries(built, model_dir, split)),
+            "missed_classes": evidence.missed_classes(scores.answers, scores.pixels, classes),
+            "groups": None if scores.groups is None else len(np.unique(scores.groups)),
             "slice_metric": slice_metric,
             "slices": sliced,
             "worst_slice": worst and worst.name,
-            "classes": answers.class_scores(scores.answers, classes),
+            "classes": answers.class_scores(scores.answers, classes, scores.groups),
             "confused": answers.confused_pairs(scores.answers, classes),
             "calibration": answers.calibration(scores.answers),
         }
@@ -79,9 +86,16 @@ def write(
     return evaluation
 
 
+def _tries(built: BuiltModel, model_dir: str, split: str) -> int:
+    """For Bonferroni's correction: the checkpoints that the split chose among. Calibrating on it counts as two."""
+    rows = History.load(model_dir).evaluations if built.config.export.checkpoint != "last" and split == "val" else ()
+    return max(2, sum(row["split"] == split for row in rows))
+
+
 def describe(evaluation: Evaluation) -> Iterator[str]:
     """For the console."""
-    yield f"On {evaluation.split} ({evaluation.examples:,} examples), with 95% intervals:"
+    grouped = f" in {evaluation.groups:,} group{'s' * (evaluation.groups > 1)}" if evaluation.groups else ""
+    yield f"On {evaluation.split} ({evaluation.examples:,} examples{grouped}), with 95% intervals:"
     shown = {name: f"{printable(name)} {evaluation.show(name)}" for name in evaluation.headline}
     for name, text in shown.items():
         if evaluation.baseline.get(name) is not None:

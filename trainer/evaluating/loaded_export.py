@@ -13,6 +13,7 @@ from configs.loader import build_config
 from configs.schema import Config
 from pipeline.artifacts import exports
 from pipeline.dataset import FieldKind, Schema
+from trainer.inputs.pictures import to_model_size
 from trainer.model import Arrays, output_kind
 
 
@@ -33,6 +34,12 @@ class LoadedExport(NamedTuple):
     def call(self, signature: str, arguments: Arrays) -> Arrays:
         outputs = self.saved_model.signatures[signature](**{name: tf.constant(v) for name, v in arguments.items()})
         return {name: outputs[name].numpy() for name in sorted(outputs)}
+
+    def resized(self, pixels: np.ndarray) -> np.ndarray:
+        """One image at the model's size, as its graph would resize it."""
+        shape, data = self.schema.shapes[self.schema.input_field], self.config.data
+        floats = to_model_size(pixels[None].astype(np.float32), shape, data.interpolation, data.fit)
+        return np.asarray(np.rint(floats[0]), pixels.dtype)
 
     def serve(self, inputs: np.ndarray) -> Arrays:
         """The default signature, on a batch as a dataset stores it."""

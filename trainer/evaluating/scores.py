@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Interval, Metrics
-from trainer.evaluating import answers, picture_distances
+from trainer.evaluating import answers, evidence, picture_distances
 from trainer.learning.built_model import METRIC_PREFIX
 from trainer.metrics import intervals
 from trainer.model import Arrays, Measure, Model, Results, Summary
@@ -29,6 +29,8 @@ class Scores:
     distances: picture_distances.Tally
     summarized: list[str]  # The metrics that came from the model's summarize().
     given_intervals: dict[str, Interval]  # Of metrics that cannot be worked out again for other examples.
+    pixels: evidence.PixelTally  # Empty unless intervals were wanted.
+    groups: np.ndarray | None = None  # A number for each example, if some belong together.
 
     def of(self, rows: np.ndarray) -> dict[str, float]:
         """The metrics that some examples can have. A row may come twice."""
@@ -41,7 +43,7 @@ class Scores:
         return {name: _mean(column[rows]) for name, column in self.means.items()}
 
     def mean_intervals(self, rows: np.ndarray) -> dict[str, Interval]:
-        found = {name: intervals.of_mean(column[rows]) for name, column in self.means.items()}
+        found = {name: intervals.of_mean(column[rows], self._groups_of(rows)) for name, column in self.means.items()}
         return {name: interval for name, interval in found.items() if interval}
 
     def intervals_of(self, rows: np.ndarray, sharers: int = 1) -> dict[str, Interval]:
@@ -51,7 +53,7 @@ class Scores:
             taken = _taken(kept, rows)
             cost = sharers * (sum(array.size for array in taken.values()) + NUMBERS_PER_CALL)
             resamples = intervals.affordable_resamples(cost)
-            found |= _measure_intervals(measure, taken, len(rows), resamples)
+            found |= _measure_intervals(measure, taken, len(rows), resamples, self._groups_of(rows))
         return found
 
     def example_values(self) -> Arrays:
@@ -59,6 +61,17 @@ class Scores:
         for measure, kept in self.kept:
             columns |= measure.example_values(kept)
         return columns
+
+    def widened_intervals(self) -> dict[str, Interval]:
+        """The given ones take every example as independent. This takes each group as a single one."""
+        factor = 1 if self.groups is None else math.sqrt(self.count / len(np.unique(self.groups)))
+        reaches = {
+            name: ((low + high) / 2, factor * (high - low) / 2) for name, (low, high) in self.given_intervals.items()
+        }
+        return {name: (middle - reach, middle + reach) for name, (middle, reach) in reaches.items()}
+
+    def _groups_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.groups is None else self.groups[rows]
 
 
 def tally(
@@ -72,6 +85,7 @@ def tally(
     wants_intervals: bool = False,
 ) -> tuple[Scores, Summary]:
     measures, distances = model.measures(), picture_distances.Tally(model, count)
+    pixels = evidence.PixelTally(model, count)
     means, answered, *kept = (_Columns(count) for _ in range(2 + len(measures)))
 
     def tallied() -> Iterator[Arrays]:
@@ -79,6 +93,8 @@ def tally(
             means.add({n.removeprefix(METRIC_PREFIX): v for n, v in batch.items() if n.startswith(METRIC_PREFIX)})
             answered.add(answers.keep(batch, model.schema))
             distances.add(batch)
+            if wants_intervals:
+                pixels.add(batch)
             for measure, columns in zip(measures, kept, strict=True):
                 columns.add(measure.keep(batch))
             yield batch
@@ -88,7 +104,7 @@ def tally(
     collections.deque(results.batches, maxlen=0)  # Whatever the model did not read still counts.
     pairs = [(measure, columns.arrays) for measure, columns in zip(measures, kept, strict=True)]
     scores = Scores(
-        count, {}, means.arrays, pairs, answered.arrays, distances, [*summary.metrics], {**summary.intervals}
+        count, {}, means.arrays, pairs, answered.arrays, distances, [*summary.metrics], {**summary.intervals}, pixels
     )
     estimates = distances.result()
     scores.given_intervals.update({name: found.interval for name, found in estimates.items() if found.interval})
@@ -131,9 +147,15 @@ class _Columns:
         self._filled += size
 
 
-def _measure_intervals(measure: Measure, kept: Arrays, count: int, resamples: int) -> dict[str, Interval]:
-    drawn = intervals.resampled(lambda rows: measure.values(_taken(kept, rows)), count, resamples)
+def _measure_intervals(
+    measure: Measure, kept: Arrays, count: int, resamples: int, groups: np.ndarray | None
+) -> dict[str, Interval]:
+    drawn = intervals.resampled(lambda rows: measure.values(_taken(kept, rows)), count, resamples, groups)
     least = measure.least_intervals(kept)
+    if groups is not None:  # Where nothing went wrong, a group shows no more than one of its examples does.
+        singly = measure.least_intervals(_taken(kept, np.unique(groups, return_index=True)[1]))
+        flat = (name for name in least.keys() & singly.keys() if np.ptp(drawn.get(name, 0)) == 0)
+        least |= {name: intervals.widest(least[name], singly[name]) for name in flat}
     return least | {name: intervals.widest(found, least.get(name, found)) for name, found in drawn.items()}
 
 

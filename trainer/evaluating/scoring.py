@@ -23,19 +23,18 @@ class IncomparableError(Exception):
 
 
 def score(built: BuiltModel, dataset: Dataset, split: str, predict: Predictor) -> dict[str, float | None]:
-    return measure(built.model, reader(built, dataset, predict), split, dataset.count(split), title="")[0]
+    def read(wanted: str) -> Iterator[Arrays]:
+        for stored in batches.in_batches(dataset, wanted, built.config.evaluate.batch_per_replica):
+            yield with_predictions(built, stored, predict(stored[built.schema.input_field]))
+
+    return measure(built.model, read, split, dataset.count(split), title="")[0]
 
 
-def reader(built: BuiltModel, dataset: Dataset, predict: Predictor) -> Callable[[str], Iterator[Arrays]]:
-    """Gives a split as BuiltModel.infer would, had it made these predictions."""
-
-    def read(split: str) -> Iterator[Arrays]:
-        for stored in batches.in_batches(dataset, split, built.config.evaluate.batch_per_replica):
-            predictions = {name: tf.constant(v) for name, v in predict(stored[built.schema.input_field]).items()}
-            rows = built.with_metrics(batches.to_floats(stored, built.schema), predictions)
-            yield {name: value.numpy() for name, value in rows.items()}
-
-    return read
+def with_predictions(built: BuiltModel, stored: Arrays, predictions: Arrays) -> Arrays:
+    """A batch as BuiltModel.infer would give it, had it made these predictions."""
+    tensors = {name: tf.constant(value) for name, value in predictions.items()}
+    rows = built.with_metrics(batches.to_floats(stored, built.schema), tensors)
+    return {name: value.numpy() for name, value in rows.items()}
 
 
 def sample_outputs(built: BuiltModel) -> Tensors:

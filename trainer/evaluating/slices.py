@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.artifacts.evaluations import BY_CLASS, Interval, Slice
-from trainer.evaluating.descriptions import Groups
+from trainer.evaluating.descriptions import Slices
 from trainer.evaluating.scores import Scores, stored_intervals, stored_metrics
 
 FEWEST_EXAMPLES = 5  # A smaller slice is named the worst only where no larger one can be.
 
 
-def score(scores: Scores, groups: Groups, whole: dict[str, Interval]) -> list[Slice]:
+def score(scores: Scores, groups: Slices, whole: dict[str, Interval]) -> list[Slice]:
     """`whole` holds the whole split's intervals."""
     families = {name: family for measure, _ in scores.kept for name, family in measure.class_families.items()}
     slices, sharers = [], sum(by != BY_CLASS for by, _ in groups)

@@ -10,6 +10,7 @@ from pipeline.artifacts.outcomes import Difference
 from trainer.metrics import intervals
 
 CHANCE = 0.05
+LEAST_GROUPS = 5  # With fewer, no loss could ever be significant, so the examples count singly.
 ROUNDING = 1e-6  # Of a value: two exports of one model can differ by this much.
 
 
@@ -25,23 +26,31 @@ class Series(NamedTuple):
         return cls(lambda rows: float(each[rows].mean(dtype=np.float64)), each)
 
 
-def between(metric: str, higher_is_better: bool, old: Series, new: Series, rows: np.ndarray) -> Difference:
+def between(
+    metric: str, higher_is_better: bool, old: Series, new: Series, rows: np.ndarray, groups: np.ndarray | None = None
+) -> Difference:
+    """`groups` has an entry for each of the split's examples."""
+    groups = groups[rows] if groups is not None and len(np.unique(groups[rows])) >= LEAST_GROUPS else None
     served, candidate = (value if math.isfinite(value := side.of(rows)) else None for side in (old, new))
     better = worse = None
     if served is None or candidate is None:
         is_beyond_noise = False
     elif old.each is None or new.each is None:
         resamples = intervals.affordable_resamples(len(rows) * new.width)
-        found = intervals.resampled(lambda own: {metric: new.of(rows[own]) - old.of(rows[own])}, len(rows), resamples)
+        found = intervals.resampled(
+            lambda own: {metric: new.of(rows[own]) - old.of(rows[own])}, len(rows), resamples, groups
+        )
         is_beyond_noise = _excludes_zero(found.get(metric))
     else:
         before, after = old.each[rows].astype(np.float64), new.each[rows].astype(np.float64)
         gains = np.where(np.isclose(after, before, ROUNDING, 0), 0, after - before) * (1 if higher_is_better else -1)
         better, worse = int((gains > 0).sum()), int((gains < 0).sum())
-        if np.isin(gains, (-1, 0, 1)).all():
-            is_beyond_noise = sign_test(better, worse) < CHANCE
+        if not np.isin(gains, (-1, 0, 1)).all():
+            is_beyond_noise = _excludes_zero(intervals.of_mean(gains, groups))
         else:
-            is_beyond_noise = _excludes_zero(intervals.of_mean(gains))
+            # Doubled, or gains of 0 and 1 would be taken for a share, whose interval never holds zero.
+            holds_by_group = groups is None or _excludes_zero(intervals.of_mean(2 * gains, groups))
+            is_beyond_noise = holds_by_group and sign_test(better, worse) < CHANCE
     return Difference(metric, higher_is_better, len(rows), served, candidate, better, worse, is_beyond_noise)
 
 

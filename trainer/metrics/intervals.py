@@ -22,8 +22,27 @@ def of_share(share: float, count: float) -> Interval:
     return _holding(share, (max(0, (centre - reach) / (1 + spare)), min(1, (centre + reach) / (1 + spare))))
 
 
-def of_mean(values: np.ndarray) -> Interval | None:
-    """None where the values cannot tell: one of them alone, or one that is not finite."""
+def of_mean(values: np.ndarray, groups: np.ndarray | None = None) -> Interval | None:
+    """None where the values cannot tell: one of them alone, or one that is not finite.
+
+    Values of one group are not independent, so with `groups` the error is that of the groups' sums.
+    """
+    alone = _of_independent(values)
+    if alone is None or groups is None or len(sizes := np.unique(groups, return_counts=True)[1]) == len(values):
+        return alone
+    mean, count = float(values.mean(dtype=np.float64)), len(sizes)
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], values - mean)
+    error = math.sqrt(np.square(sums).sum() * count / max(1, count - 1)) / len(values)
+    if not np.isin(values, (0, 1)).all():
+        return widest(alone, around(mean, error, count)) if count > 1 else None
+    # Korn and Graubard's effective sample size. Where nothing varies, each group is worth one example.
+    worth = len(values) ** 2 / float(np.square(sizes).sum())
+    if count > 1 and error > 1e-12:
+        worth = max(worth, mean * (1 - mean) * (NORMAL_QUANTILE / _student_quantile(count - 1) / error) ** 2)
+    return of_share(mean, min(worth, len(values)))
+
+
+def _of_independent(values: np.ndarray) -> Interval | None:
     values, count = np.asarray(values, np.float64), len(values)
     if not count or not np.isfinite(values).all():
         return None
@@ -44,14 +63,19 @@ def affordable_resamples(cost: int) -> int:
 
 
 def resampled(
-    values_of: Callable[[np.ndarray], Mapping[str, float]], count: int, resamples: int = RESAMPLES
+    values_of: Callable[[np.ndarray], Mapping[str, float]],
+    rows: int,
+    resamples: int = RESAMPLES,
+    groups: np.ndarray | None = None,
 ) -> dict[str, Interval]:
-    """The bootstrap, for metrics that `values_of` works out from the rows of some examples."""
-    if count < 2:
+    """The bootstrap, for metrics that `values_of` works out from some of the rows. It draws whole `groups`."""
+    group_of = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if (count := int(group_of.max(initial=0)) + 1) < 2:
         return {}
     generator, found = _generator(), {}
-    draws = [values_of(generator.randint(count, size=count)) for _ in range(resamples)]
-    for name, value in values_of(np.arange(count)).items():
+    times = (np.bincount(generator.randint(count, size=count), minlength=count) for _ in range(resamples))
+    draws = [values_of(np.repeat(np.arange(rows), own[group_of])) for own in times]
+    for name, value in values_of(np.arange(rows)).items():
         drawn = np.array([draw.get(name, np.nan) for draw in draws], np.float64)
         drawn = drawn[np.isfinite(drawn)]
         if math.isfinite(value) and len(drawn) > 1:

@@ -80,7 +80,7 @@ def _improvements(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
         text = "Don't rely on this model. Check that the examples are what you meant. If they are, train for longer:"
         yield Step(text, "data", _train_longer(subject))
     if manifest := subject.dataset and subject.dataset.manifest:
-        if leaks := len(manifest["leaks"]):
+        if (leaks := len(manifest["leaks"])) and not manifest.get("leaks_are_left_out"):
             yield Step(f"Remove the held-out pictures that are also in train ({leaks:,}): they flatter it.", "data")
         if conflicts := len(manifest.get("conflicts", ())):
             yield Step(f"Settle the pictures that have two different labels ({conflicts:,}).", "data")

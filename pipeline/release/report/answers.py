@@ -46,10 +46,10 @@ def standing(evaluation: Evaluation, metric: str, sign: int, rival: float | None
 def against_baseline(subject: Subject) -> Standing | None:
     evaluation, metric = subject.evaluation, subject.deciding_metric
     result = standing(evaluation, metric, subject.sign(metric), evaluation.baseline.get(metric)) if evaluation else None
-    # The gate knows more about luck than an interval does, so the page is never surer than it was.
-    checks = subject.outcome.checks if subject.outcome else ()
-    is_doubted = any(check.rule == "baseline" and (check.is_warning or not check.passed) for check in checks)
-    return "is within noise of" if result == "beats" and is_doubted else result
+    verdicts = [check for check in subject.outcome.checks if check.rule == "baseline"] if subject.outcome else []
+    if not verdicts or result in (None, "does not beat"):
+        return result
+    return "beats" if verdicts[0].passed and not verdicts[0].is_warning else "is within noise of"  # As the gate found.
 
 
 def quality(subject: Subject) -> Answer:
@@ -61,6 +61,8 @@ def quality(subject: Subject) -> Answer:
     result, sentences = against_baseline(subject), []
     if evaluation.split == "train":
         sentences.append("It was scored on its own training examples, which says nothing about new ones.")
+    if result == "is within noise of" and evaluation.p_value is not None:
+        sentences.append("Its predictions, dealt to the examples at random, could fit them as well.")
     if metric != subject.metric:
         sentences.append(f"{subject.metric} can tell neither it nor the baseline from the truth, so {metric} decides.")
     sentences += _against_the_input(subject, evaluation)
@@ -68,6 +70,9 @@ def quality(subject: Subject) -> Answer:
         sentences.append(f"On the {test.examples:,} test examples, which chose nothing: {test.show(metric)}.")
     if result is None:
         return Answer("plain", "No baseline was measured", sentences)
+    misses = [check for check in subject.outcome.checks if check.rule == "classes"] if subject.outcome else []
+    if misses and result == "beats":
+        return Answer("warning", "It beats the baseline, but misses a class", sentences, _bars(evaluation, metric))
     tone = "warning" if result == "beats" and sentences and _has_doubts(subject, evaluation) else TONES[result]
     return Answer(tone, f"It {result} the baseline", sentences, _bars(evaluation, metric))
 

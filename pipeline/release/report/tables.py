@@ -51,9 +51,12 @@ def metrics(subject: Subject, evaluation: Evaluation) -> Table:
         columns[f"Baseline: {baseline}"] = [beside(values, name) for name in names]
     comparison = (subject.outcome and subject.outcome.comparison) or {}
     if "served" in comparison:
+        rest = (
+            f", on {comparison['examples']:,} new to both" if comparison.get("is_fair") and comparison["seen"] else ""
+        )
         for side, heading in (("candidate", "Its export"), ("served", f"Version {comparison['version']}'s export")):
             scored = Scored(examples=evaluation.examples, metrics=comparison[side], intervals=evaluation.intervals)
-            columns[heading] = [Cell(score(scored, name).text) for name in names]
+            columns[heading + rest] = [Cell(score(scored, name).text) for name in names]
     described = [_described(name, subject.sign(name)) for name in names]
     return Table(["Metric", *columns], list(zip(described, *columns.values(), strict=True)))
 

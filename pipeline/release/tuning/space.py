@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from configs.errors import InputError
-from configs.loader import build_config, flatten
+from configs.loader import build_config, flatten, merge
 from configs.schema import Config
 
 FORMS = "KEY=log:LO:HI, KEY=float:LO:HI, KEY=int:LO:HI or KEY=choice:A,B"
@@ -90,7 +90,8 @@ def for_config(config: Config, texts: Sequence[str]) -> Space:
 
 
 def apply(config: Config, settings: Mapping[str, str]) -> Config:
-    return build_config(config.model_dump(mode="json"), [f"{key}={text}" for key, text in settings.items()])
+    tree = merge(config.model_dump(mode="json"), {"data": {"source": config.data.source}})  # With a URL's query.
+    return build_config(tree, [f"{key}={text}" for key, text in settings.items()])
 
 
 def values_of(config: Config, keys: Sequence[str]) -> dict[str, Any]:

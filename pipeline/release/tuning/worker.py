@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import os
 import posixpath
+import random
 import time
 import uuid
 
@@ -18,7 +19,7 @@ from pipeline.artifacts.searches import Search, Trial
 from pipeline.console import processes
 from pipeline.console.command import log, printable
 from pipeline.dataset import Dataset
-from pipeline.files import storage
+from pipeline.files import buckets, storage
 from pipeline.formats import records
 from pipeline.release import report, run_folder
 from pipeline.release.ledger import stage_key
@@ -53,11 +54,12 @@ class _Worker:
             key: value
             for effect in (Effect.FIXED, Effect.ADJUSTABLE, Effect.SELECTING)
             for key, value in settings(config, effect).items()
-            if key not in ("data.source", "export.formats") and not key.startswith("gate.")
+            if key not in ("export.formats", "export.tvm_cpu") and not key.startswith("gate.")
         }
         spelled = sorted((key, str(values)) for key, values in ranges.items())
         parts = self._dataset.content_digest, recipe, spelled, dataclasses.asdict(origins)
-        old_name = migrations.search_name(config.model_dump(mode="json"), *parts)
+        tree, latest = config.model_dump(mode="json"), searches.read(root)
+        old_name = migrations.search_name(tree, latest.config if latest else tree, *parts)
         is_old = bool(storage.list_files(searches.path(root, old_name)))
         self._name = old_name if is_old else stage_key("train", "search", *parts)[: run_folder.FOLDER_DIGITS]
         self._workers, name = searches.path(root, self._name, "workers"), uuid.uuid4().hex
@@ -170,8 +172,12 @@ class _Worker:
         """Again if the journal has moved on meanwhile, so that a slow worker leaves no stale files."""
         while True:
             summary = self._summary()
-            searches.write(self._order.root, summary, self._config(summary.best) if summary.best else None)
-            report.refresh(self._order.root)
+            try:
+                searches.write(self._order.root, summary, self._config(summary.best) if summary.best else None)
+                report.refresh(self._order.root)
+            except buckets.ConflictError:  # Another worker was writing too, and either may have the newer results.
+                time.sleep(random.uniform(0, POLL_SECONDS))
+                continue
             if summary.trials == self._study.trials():
                 return summary
 

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -156,7 +157,7 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         path = self.path.partition("?")[0].removeprefix("/api/models").strip("/")
-        name, _, file = path.partition("/resolve/main/")
+        name, _, file = re.sub("/revision/.*", "", re.sub("/resolve/[^/]+/", "/resolve/", path)).partition("/resolve/")
         place = Path("hub", name, file)
         if place.is_dir():
             body = json.dumps({"id": name, "siblings": [{"rfilename": p.name} for p in place.iterdir()]}).encode()
@@ -164,7 +165,10 @@ class Hub(BaseHTTPRequestHandler):
             body = place.read_bytes() if place.is_file() else b""
         self.send_response(200 if body else 404)
         headers = {"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": "a" * 40, "Content-Length": len(body)}
-        for header, value in (headers if body else {"X-Error-Code": "RepoNotFound", "Content-Length": 0}).items():
+        headers |= (
+            {} if body else {"X-Error-Code": "EntryNotFound" if place.parent.is_dir() and file else "RepoNotFound"}
+        )
+        for header, value in headers.items():
             self.send_header(header, value)
         self.end_headers()
         self.wfile.write(body if self.command == "GET" else b"")
@@ -209,3 +213,18 @@ def test_the_hub_is_asked_once_and_without_it_the_error_says_how_to_supply_a_fol
     assert not [path for path in server.asked if "vit" in path and "safetensors" in path]
     cached, absent = found_at(free_port(), "some/dino", "some/resnet")
     assert cached == digest and "--set=model.backbone=DIR" in absent
+
+
+def test_a_partly_filled_cache_is_completed_and_a_revision_is_honoured():
+    folder = Path(backbones.dinov2("hub/some/dino"))
+    (folder / "preprocessor_config.json").write_text('{"image_mean": [0.1, 0.2, 0.3]}')
+    pinned = f"some/dino@{'a' * 40}"
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        assert found_at(server.server_port, pinned) == [pretrained.find(str(folder)).digest]
+        assert not [path for path in server.asked if "main" in path]
+        next(Path("home").rglob("snapshots/*/preprocessor_config.json")).unlink()
+        assert "did not supply it" in found_at(free_port(), pinned)[0]
+        assert found_at(server.server_port, pinned) == [pretrained.find(str(folder)).digest]
+        server.shutdown()

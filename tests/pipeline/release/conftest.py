@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 import tests.support.devices  # noqa: F401
+from pipeline.release.registry import Registry
 from tests.pipeline.release.roots import run
 from tests.support.commands import run_here
 
@@ -24,4 +25,6 @@ def first_root(tmp_path_factory):
 @pytest.fixture
 def root(first_root, calls, tmp_path):
     """./root, with one run of 50 steps that is served."""
-    return shutil.copytree(first_root, tmp_path / "root")
+    folder = shutil.copytree(first_root, tmp_path / "root")
+    Registry(str(folder)).follow_move()
+    return folder

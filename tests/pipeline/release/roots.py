@@ -18,6 +18,7 @@ TABLE = [
     "--engine=strategy",
     "--set=runtime.xla=false",
     "--set=optimizers.main.learning_rate=0.1",
+    "--set=gate.beat_baseline=false",
 ]
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import shardline
 from pipeline.artifacts import exports, outcomes, profiles
 from tests.support import photos
 from tests.support.commands import call
-from tests.support.pictures import write
+from tests.support.pictures import picture, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("calls")]
 HOSTILE = "<b>[a](b)|`c"
@@ -66,7 +67,9 @@ def test_a_new_class_hides_no_regression_and_the_user_hears_of_drift_and_of_seen
         "source", {f"{s}/blue/{n}.jpg": photos.tinted(9 * c + n, "blue") for s, c in counts.items() for n in range(c)}
     )
     refusal = call("pipeline.run", *flags, "--set=gate.beat_baseline=false")
-    refusal.refused("On the 2 classes that both models know", "beyond noise", "trained on 1 of the 57", code=4)
+    refusal.refused(
+        "On the 2 classes that both models know", "is statistically significant", "learned from 1 of the scored", code=4
+    )
     assert [check.passed for check in checks("comparison")] == [True]
     assert all(words in refusal.text for words in ("New classes: blue", "By their features", "check their labels"))
 
@@ -88,7 +91,7 @@ def test_several_labels_are_compared_on_the_labels_that_both_know():
     table.write_text(whole)
     call("pipeline.run", *flags, "--set=gate.tolerance=0.1").succeeded()
     assert "On the 2 classes that both models know, mean_average_precision" in checks("shared_classes")[0].text
-    assert "beyond noise" in checks("noise")[0].text
+    assert "is statistically significant" in checks("noise")[0].text
 
 
 @pytest.mark.full
@@ -114,3 +117,50 @@ def test_a_users_own_masks_are_compared_when_a_class_comes_and_when_it_goes():
     assert "On the 2 classes that both models know, miou is 1" in checks("shared_classes")[0].text
     assert "Classes gone: 2" in run(2, 39).succeeded().text
     assert [check.passed for check in checks("shared_classes")] == [True]
+
+
+def test_a_leaky_served_model_is_compared_on_new_examples_through_its_own_preprocessing():
+    """Fine stripes tell the classes apart at 32 pixels, and vanish at 16."""
+
+    def striped(seed):
+        stripes = np.indices((32, 32))[seed % 2] % 2 * 100
+        return picture(seed) // 2 + stripes[..., None].astype(np.uint8)
+
+    def run(*flags):
+        sizes = [
+            "--set=model.widths=[8]",
+            "--set=schedule.total_steps=40",
+            "--batch_size=16",
+            "--set=augment.shift_pixels=0",
+        ]
+        rates = ["--set=optimizers.biases.learning_rate=0.05", "--set=optimizers.head.learning_rate=2"]
+        return call("pipeline.run", "--config=images", "--engine=strategy", "--root=root", *sizes, *rates, *flags)
+
+    for source, val in (("first", range(60, 80)), ("second", range(40, 80))):
+        write(source, {f"{'val' if n in val else 'train'}/{n % 2}/{n}.png": striped(n) for n in range(80)})
+    run("--source=first").succeeded()
+    assert "too small to mean much" in Path("root/serving/1", exports.MODEL_CARD).read_text()
+    run("--source=second", "--set=data.size=16").refused("learned from 20", "worse than the served model's 1.0", code=4)
+    assert outcomes.read("root").comparison["examples"] == 20
+
+
+def test_a_renamed_class_is_served_but_not_with_weights_that_were_rolled_back():
+    def run(seed):
+        flags = [*photos.small(steps=10), f"--seed={seed}", "--engine=strategy", "--root=root", "--source=source"]
+        return call("pipeline.run", *flags, "--set=data.layout=table").succeeded().text
+
+    def label(name):
+        rows = [
+            f"{path.relative_to('source')},{path.parent.name.replace('red', name)}"
+            for path in Path("source").rglob("*.jpg")
+        ]
+        Path("source/labels.csv").write_text("\n".join(["file,label", *rows]))
+
+    photos.class_folders("source", train=(12, 12, 12), val=(5, 5, 5))
+    for seed, name, expected in ((0, "red", "version 1"), (0, "rot", "version 2"), (1, "rot", "version 3")):
+        label(name)
+        assert f"is served as {expected}" in run(seed)
+    assert shardline.load("root/serving/2").classes == ("blue", "green", "rot")
+    call("pipeline.versions", "--root=root", "--rollback").succeeded()
+    label("rouge")
+    assert "rolled back" in run(1)

@@ -30,7 +30,9 @@ def photos(seeds, *, light=1.0, names=COLOURS, side=20, split="train"):
 def prepared(folder, files, *flags):
     write(folder / "source", files)
     places = [f"--source={folder}/source", f"--data_dir={folder}/dataset"]
-    call("pipeline.prepare", "--config=images", "--set=data.size=12", *places, *flags).succeeded()
+    call(
+        "pipeline.prepare", "--config=images", "--set=data.size=12", "--set=data.val_fraction=0.1", *places, *flags
+    ).succeeded()
     return Dataset.open(str(folder / "dataset"))
 
 

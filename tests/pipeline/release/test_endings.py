@@ -1,5 +1,7 @@
 """However a run ends, the root says so, and its report is drawn again."""
 
+import contextlib
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,9 +9,11 @@ import pytest
 from configs.errors import StoppedError
 from pipeline.artifacts import exports, outcomes
 from pipeline.console import processes
+from pipeline.preparation import beam_job
 from pipeline.release import endings
-from tests.pipeline.release.roots import run
-from tests.support.commands import call
+from tests.pipeline.release.roots import run, served
+from tests.support.commands import call, snapshot
+from tests.support.pictures import write
 
 
 @pytest.fixture
@@ -72,3 +76,36 @@ def test_a_childs_message_is_kept_for_the_outcome():
         processes.run_module("pipeline.versions", ["--root=nowhere"])
     assert raised.value.said.endswith("use `shardline run` first.")
     assert not raised.value.said.startswith("Error")
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_a_stop_signal_that_a_library_swallows_still_stops_the_run(calls, monkeypatch, is_bare):
+    build = beam_job.build
+
+    def careless(*arguments):
+        with contextlib.suppress(BaseException if is_bare else Exception):
+            signal.raise_signal(signal.SIGTERM)
+        return build(*arguments)
+
+    monkeypatch.setattr(beam_job, "build", careless)
+    run().refused("SIGTERM arrived", code=75)
+    assert calls == [] and served() == []
+
+
+@pytest.mark.parametrize(
+    ("module", "flag", "name"),
+    [
+        ("pipeline.run", "--root=mine", "report.html"),
+        ("pipeline.run", "--root=mine", "serving.config"),
+        ("pipeline.tune", "--root=mine", "tuning/trials.csv"),
+        ("pipeline.run", "--result_file=mine/results.json", "results.json"),
+        ("pipeline.prepare", "--data_dir=mine", "preview.png"),
+        ("trainer.task", "--model_dir=mine", "metrics.json"),
+        ("trainer.task", "--model_dir=mine", "pictures/loss.png"),
+        ("trainer.preview", "--output=mine/photo.png", "photo.png"),
+    ],
+)
+def test_no_command_overwrites_a_users_file(module, flag, name):
+    write("mine", {name: b"the user's own"})
+    call(module, flag).refused("would be overwritten", flag.partition("=")[0])
+    assert snapshot(".") == {f"mine/{name}": b"the user's own"}

@@ -95,3 +95,10 @@ def test_a_root_a_run_and_a_folder_of_versions_each_stand_for_an_export(root):
     shutil.rmtree(root / "serving")
     with pytest.raises(InputError, match="none has passed the gate"):
         places.find_export("root")
+
+
+def test_the_server_config_of_a_copied_root_names_the_copy_after_any_command_on_it(root):
+    for command in ("versions", "runs", "clean"):
+        copy = shutil.copytree(root, root.with_name(command))
+        call(f"pipeline.{command}", f"--root={copy}").succeeded()
+        assert f'"{copy}/serving"' in (copy / "serving.config").read_text()

@@ -75,7 +75,7 @@ def test_the_first_screen_gives_the_score_the_baseline_the_version_and_what_to_f
     assert "truly cat predicted dog" in page["mistakes"]
     assert "labelled dog suggested cat" in page["suspects"]
     assert "The worst is class=cat , with accuracy 0.20 (0.13 to 0.24) on 100" in page["slices"]
-    assert "val twin.png is train first.png" in page["data"]
+    assert "val twin.png goes with train first.png" in page["data"]
     assert "Drifted: Cats have doubled. Steady: Sizes are alike." in page["drift"]
     assert re.search(r"b \(this one\).*is version 2.*seed=7 was version 1 200 0.80", page["runs"])
     assert "accuracy on val" in page["training"]

@@ -98,8 +98,8 @@ class Killed(BaseException):
 def test_stopped_in_any_stage_the_same_command_finishes(calls, last_file, monkeypatch):
     move_in = storage.move_in
 
-    def move_and_die(source, path):
-        move_in(source, path)
+    def move_and_die(source, path, **options):
+        move_in(source, path, **options)
         is_last = {"lineage.json": ".release" in path, "report.html": Path("root/serving").exists()}
         if path.endswith(last_file) and is_last.get(last_file, True):
             raise Killed

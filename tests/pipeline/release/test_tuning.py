@@ -16,9 +16,10 @@ from configs.loader import load_config
 from pipeline.artifacts import config_files, searches, trials
 from pipeline.artifacts.saved_run import checkpoint_steps
 from pipeline.console import processes
+from pipeline.files import buckets
 from pipeline.release.tuning import space, study
 from tests.support import photos
-from tests.support.commands import call, finish, start, wait_until
+from tests.support.commands import call, finish, run_here, start, wait_until
 from tests.support.presets import PRESETS
 
 RATE = "optimizers.main.learning_rate"
@@ -30,6 +31,7 @@ TABLE = [
     "--set=train.batch_per_replica=16",
     "--set=schedule.total_steps=200",
     f"--set={RATE}=0.05",
+    "--set=gate.beat_baseline=false",
 ]
 
 
@@ -230,3 +232,31 @@ def test_any_text_is_a_range_that_reads_back_or_is_refused(text):
         except InputError:
             continue
         assert space.parse([f"x={ranges['x']}"]) == ranges
+
+
+@pytest.mark.slow
+def test_two_workers_on_one_bucket_outlast_each_others_writes(cloud, monkeypatch):
+    """Another worker takes the dataset's lock and makes it, and later gets in between two writes of the table."""
+    run_here(monkeypatch)
+    write, collided = buckets.write, set()
+
+    def contested(path, content, *more):
+        name = path.rpartition("/")[2]
+        if name in (".lock", "trials.csv", "report.html") and name not in collided:
+            collided.add(name)
+            if name == ".lock":
+                tune("--trials=1", root=cloud.url("root")).succeeded()
+            raise buckets.ConflictError(f"Another job wrote {path} at the same moment.")
+        write(path, content, *more)
+
+    monkeypatch.setattr(buckets, "write", contested)
+    tune("--trials=2", root=cloud.url("root")).succeeded()
+    assert len(collided) == 3 and len(statuses(cloud.url("root"))) == 2
+
+
+@pytest.mark.full
+def test_two_workers_that_start_together_on_one_bucket_both_finish(cloud):
+    flags = [*TABLE, f"--root={cloud.url('root')}", "--trials=4"]
+    workers = [start("pipeline.tune", *flags) for _ in range(2)]
+    assert all("is the best" in finish(worker).succeeded().text for worker in workers)
+    assert len(statuses(cloud.url("root"))) == 4

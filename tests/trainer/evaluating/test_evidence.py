@@ -1,0 +1,96 @@
+"""The gate's test against chance: how often noise passes it, and that a real model does."""
+
+import types
+
+import numpy as np
+import pytest
+
+from configs.sections.data import Data
+from pipeline.dataset import Schema
+from pipeline.release.gate import SIGNIFICANCE
+from trainer.evaluating import evidence
+from trainer.metrics import intervals, randomization
+
+LIMIT = SIGNIFICANCE / 2  # The least correction that an evaluation makes.
+
+
+@pytest.fixture(autouse=True)
+def fewer_draws(monkeypatch):
+    monkeypatch.setattr(randomization, "DRAWS", 1000)
+
+
+def tallied(kind, batch, classes=()):
+    schema = Schema.from_config(Data(kind=kind, size=8), classes=classes)
+    model = types.SimpleNamespace(schema=schema, output_kinds={"output": "mask"} if kind == "masks" else {})
+    pixels = evidence.PixelTally(model, len(next(iter(batch.values()))))
+    pixels.add(batch)
+    return pixels
+
+
+def one_label(random, count, is_learned, share=0.5):
+    labels = (np.arange(count) < share * count).astype(int)
+    guesses = labels if is_learned else (random.random(count) < share).astype(int)
+    return {"label": labels, "guess": guesses}, tallied("classes", {"image": np.zeros((count, 8, 8, 3))}), None
+
+
+def rare_label(random, count, is_learned):
+    return one_label(random, 2 * count, is_learned, share=0.1)
+
+
+def by_patient(random, count, is_learned):
+    answers, pixels, _ = one_label(random, count, is_learned)
+    return {name: column.repeat(5) for name, column in answers.items()}, pixels, np.arange(count).repeat(5)
+
+
+def several_labels(random, count, is_learned):
+    labels = random.random((count, 4)) < 0.3
+    answers = {"labels": labels, "probabilities": random.random(labels.shape) / 2 + is_learned * labels / 2}
+    return answers, one_label(random, count, False)[1], None
+
+
+def masks(random, count, is_learned):
+    truth, noise = ((random.random((count, 8, 8, 1)) < np.linspace(0, 0.3, 8)[:, None]).astype(int) for _ in range(2))
+    return {}, tallied("masks", {"mask": truth, "output": truth if is_learned else noise}, ("good", "crack")), None
+
+
+def pairs(random, count, is_learned):
+    """The model that has learned nothing passes its input on, and that is close to the target."""
+    target, noise, own = random.random((3, count, 8, 8, 3))
+    output = target + (0.3 if is_learned else 1) * noise / 4 + own / 50
+    return {}, tallied("pairs", {"input": target + noise / 4, "target": target, "output": output}), None
+
+
+@pytest.mark.parametrize("task", [one_label, rare_label, by_patient, several_labels, masks, pairs])
+def test_of_200_models_of_noise_at_most_5_percent_pass_and_a_real_one_does(task):
+    found = [evidence.p_value(*task(np.random.default_rng(seed), 4 + seed % 30, False)) for seed in range(200)]
+    assert np.mean(np.less_equal(found, LIMIT)) <= 0.05
+    assert evidence.p_value(*task(np.random.default_rng(0), 12, True)) < LIMIT / 5
+
+
+def test_a_rare_class_among_very_many_examples_is_not_sampled_away():
+    labels = np.isin(np.arange(50_000), (7, 11_111, 33_333))[:, None]
+    assert randomization.p_value(labels, labels) == 0
+
+
+def test_a_mask_class_with_a_few_stray_hits_is_not_found():
+    truth = np.zeros((12, 8, 8, 1), int)
+    truth[:, :2] = 1
+    stray = np.zeros_like(truth)
+    stray[0, 0, 0] = 1
+    for output, expected in ((stray, {"crack": 12}), (truth, {})):
+        pixels = tallied("masks", {"mask": truth, "output": output}, ("good", "crack", "absent"))
+        assert evidence.missed_classes({}, pixels, ("good", "crack", "absent")) == expected
+
+
+@pytest.mark.parametrize("is_share", [True, False])
+def test_intervals_by_group_hold_the_truth_where_those_by_image_do_not(is_share):
+    groups, held = np.arange(13).repeat(8), []
+    for seed in range(200):
+        random = np.random.default_rng(seed)
+        values = random.normal(size=13)[groups] + random.normal(size=len(groups)) / 3
+        values, truth = (values > 0, 0.5) if is_share else (values, 0)
+        drawn = intervals.resampled(lambda rows, own=values: {"": own[rows].mean()}, len(groups), 50, groups)[""]
+        found = intervals.of_mean(values), intervals.of_mean(values, groups), drawn
+        held.append([low <= truth <= high for low, high in found])
+    by_image, by_group, resampled = np.mean(held, axis=0)
+    assert by_image < 0.7 and min(by_group, resampled) > 0.91
