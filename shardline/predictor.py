@@ -81,7 +81,7 @@ class Predictor:
 
     def _fitted(self, index: int, given: Any, *, resize: bool) -> inference.Fitted:
         config, name = self._export.config, f"Input {index}"
-        to_srgb = config.data.apply_color_profile
+        to_srgb = config.data.converts_profiles
         try:
             if isinstance(given, str | os.PathLike):
                 path = os.fsdecode(given)
@@ -94,10 +94,10 @@ class Predictor:
                 picture = images.from_array(given)
             else:
                 raise InputError(f"{name} is a {type(given).__name__}. Pass a path, a PIL image or a NumPy array.")
+            return inference.fitted(name, picture.pixels, self._export, resize=resize)
         except (images.UnreadableImageError, OSError) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{name} cannot be used: {reason}.") from None
-        return inference.fitted(name, picture.pixels, self._export, resize=resize)
 
     def _text(self, name: str, value: Any) -> Any:
         if name == "class_names":

@@ -4,13 +4,15 @@ python -m trainer.preview --config=C [--source=S | --data_dir=DIR] [--output=FIL
 """
 
 import sys
+import tempfile
 from collections.abc import Sequence
 
 from absl import flags
 
 from configs.loader import DEFAULT_PRESET, load_config
 from pipeline.console import command
-from pipeline.files import storage
+from pipeline.files import ownership, storage
+from pipeline.files.cache import cache_folder
 
 SIDE = 5
 
@@ -27,6 +29,8 @@ def _draw(values: flags.FlagValues, _: list[str]) -> None:
     config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
     output = storage.normalize(values.output or f"runs/previews/{config.name}.png")
 
+    notes = str(cache_folder())  # Not beside the file, which may be in any folder of the user's.
+    ownership.check_recorded(notes, [output] if values.output and storage.is_file(output) else [], "--output")
     from trainer.kernels import runtime
     from trainer.running import training_data
 
@@ -35,7 +39,10 @@ def _draw(values: flags.FlagValues, _: list[str]) -> None:
 
     from trainer.running.fed_examples import draw_fed_examples
 
-    storage.write_bytes(output, draw_fed_examples(dataset, config, SIDE))
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(draw_fed_examples(dataset, config, SIDE))
+        ownership.record(notes, [file.name])
+        storage.copy_in(file.name, output)
     command.log.info("Picture: %s", output)
 
 

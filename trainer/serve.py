@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from configs.errors import InputError, StoppedError
+from configs.errors import InputError
 from pipeline.artifacts import places
 from pipeline.console import command
 from pipeline.files import storage
@@ -52,7 +52,7 @@ def _serve(values: flags.FlagValues, _: list[str]) -> None:
             while True:
                 time.sleep(POLL_SECONDS)
                 watcher.poll()
-        except StoppedError:  # Ctrl-C is how a server is meant to end.
+        except KeyboardInterrupt:  # Ctrl-C is how a server is meant to end.
             server.task_dispatcher.shutdown()
 
 

@@ -13,7 +13,7 @@ from shardline import cli
 from tests.support.commands import CHECKOUT, finish, start
 from tests.support.pictures import write
 
-TABLE = {"train.steps": 20, "train.log_every": 10, "runtime.xla": False}
+TABLE = {"train.steps": 20, "train.log_every": 10, "runtime.xla": False, "gate.beat_baseline": False}
 THEIRS = dict.fromkeys(("pipeline.py", "trainer.py", "configs/__init__.py"), b"THEIRS = True\n")
 MODEL = (CHECKOUT / "trainer/models/times_table.py").read_bytes().replace(b"self.settings.width", b"3")
 
@@ -122,3 +122,14 @@ except shardline.InputError as error:
     text = "".join(output.get("text", "") for output in notebook.cells[0].outputs)
     assert "81 train" in text
     assert "caught: The dataset" in text
+
+
+@pytest.mark.slow
+def test_a_small_photo_is_predicted_beside_the_users_trainer_py():
+    from tests.support.plain_exports import ChannelLabels, write_export
+
+    write_export("export", ChannelLabels, classes=("red", "green"), storage="encoded")
+    script = "import numpy, shardline, trainer\n"
+    script += "print(shardline.load('export').predict(numpy.full((9, 20, 3), (0, 200, 0), 'uint8'))['class_name'])"
+    write(".", THEIRS | {"script.py": script.encode()})
+    assert "['green']" in python("script.py").succeeded().text

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import shardline
 from tests.support.commands import task
-from tests.support.photos import COLOURS, class_folders, small
+from tests.support.photos import COLOURS, class_folders, small, tinted
 from trainer import views
 
 KEY = "--set=evaluate.test_time_augmentation"
@@ -47,7 +47,7 @@ def test_a_finished_run_gains_it_in_its_export_with_no_training(tiny):
 @pytest.mark.parametrize("split", ["val", pytest.param("train", marks=pytest.mark.full)])
 def test_photos_scores_on_stored_features_what_its_export_answers(split):
     class_folders("source", train=(6, 6, 6), val=(3, 3, 3))
-    shutil.copy("source/train/red/0.jpg", "source/val/blue/wrong.jpg")  # So that no probability is close to 1.
+    Path("source/val/blue/wrong.jpg").write_bytes(tinted(999, "red"))  # So that no probability is close to 1.
     flags = [*small(), "--source=source", "--model_dir=run", "--engine=strategy", f"--split={split}"]
     task(*flags, f"{KEY}=mirror_and_shift").succeeded()
     files = sorted(Path("source", split).glob("*/*"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import os
 import platform
 import tempfile
@@ -9,8 +10,8 @@ import tempfile
 import tensorflow as tf
 
 from configs.errors import InputError
-from configs.identity import model_file_digest
 from configs.schema import Config
+from configs.user_code import model_file_digest
 from pipeline.artifacts import exports, pretrained, vertex
 from pipeline.artifacts.stage_versions import STAGE_VERSIONS
 from pipeline.dataset import Dataset, Schema
@@ -40,18 +41,19 @@ def export_model(built: BuiltModel, step: int, model_dir: str, dataset: Dataset 
 def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None) -> str:
     parent = storage.join(model_dir, "export")
     versions = {name: version for name in LIBRARIES if (version := installed_version(name))}
+    weights_digest = _weights_digest(built)
     description = {
         "format_version": exports.FORMAT_VERSION,
         "step": step,
-        "digest": _digest(built),
+        "digest": _digest(built, weights_digest),
+        "weights_digest": weights_digest,
         "schema": dataclasses.asdict(built.schema),
         "config": built.config.model_dump(mode="json"),
         "libraries": {"python": platform.python_version(), "tensorflow": tf.__version__, **versions},
-        "outputs": dict(built.model.output_kinds),
         "formats": [],
     }
     previous = exports.latest(parent)
-    # A user's model may import files that the digest does not cover, so it is always exported anew.
+    # A user's model may read files that the digest does not cover, so it is always exported anew.
     if (
         previous
         and ":" not in built.config.model.name
@@ -62,6 +64,7 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
         _save(built, scratch)
         saved_model = tf.saved_model.load(scratch)
         export = LoadedExport(scratch, scratch, step, built.schema, built.config, saved_model, built.model.output_kinds)
+        description["outputs"] = {**built.model.output_kinds, **export.kinds()}
         if found := export_check.mismatches(export.saved_model, built, sample_requests.sample_inputs(built.schema, 2)):
             raise InputError(
                 f"Nothing was exported, because {found[0]}. "
@@ -92,17 +95,23 @@ def _save(built: BuiltModel, folder: str) -> None:
     tf.saved_model.save(module, folder, signatures)
 
 
-def _digest(built: BuiltModel) -> str:
+def _digest(built: BuiltModel, weights_digest: str) -> str:
+    """Of all that decides an export's answers and files."""
+    config = built.config
+    edge = [config.export.tvm_cpu, config.gate.margin] if config.export.has_edge_formats else []
+    versions = STAGE_VERSIONS["export"], DECODER_VERSION
+    parts = [weights_digest, versions, dataclasses.asdict(built.schema), config.data.converts_profiles, edge]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _weights_digest(built: BuiltModel) -> str:
+    """What a rollback withdraws. It was 0.1.0's whole digest, and stored versions hold it, so it must not change."""
     formats = sorted({"saved_model", *built.config.export.formats})
-    digest = hashlib.sha256(
-        f"{STAGE_VERSIONS['export']} {tf.__version__} {formats} {model_file_digest(built.config)}".encode()
-    )
+    digest = hashlib.sha256(f"1 {tf.__version__} {formats} {model_file_digest(built.config)}".encode())
     data = built.config.data
-    # Left out at their defaults, so that an export that was right keeps its digest.
     resizing = [] if (data.interpolation, data.fit) == ("bilinear", "stretch") else [data.interpolation, data.fit]
     frozen = [backbone.digest] if (backbone := pretrained.for_run(built.config)) else []
-    # Not the stage's version, which would make a finished root push a new version unasked.
-    decoder = [f"decoder {DECODER_VERSION}"] if built.schema.holds_images else []
+    decoder = ["decoder 2"] if built.schema.holds_images else []
     views = built.config.evaluate.test_time_augmentation.removeprefix("none")
     digest.update("".join([*resizing, *frozen, *decoder, views]).encode())
     for value in built.values().values():

@@ -96,7 +96,7 @@ def _warn_if_black(pixels: tf.Tensor, white: int) -> None:
 def _on_files(function: Callable[..., Tensors], files: tf.Tensor, model: Model) -> Tensors:
     """Each picture or mask comes back as a PNG of its own file's size."""
     shape = model.schema.shapes[model.schema.input_field]
-    decode = decoder(refuses_profiles=model.config.data.apply_color_profile)
+    decode = decoder(refuses_profiles=model.config.data.converts_profiles, is_8_bit=model.schema.dtype == "uint8")
 
     def read(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         image = decode(file)

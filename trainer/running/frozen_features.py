@@ -17,7 +17,7 @@ from configs.errors import InputError
 from configs.sections.evaluate import Views
 from pipeline.console.command import log
 from pipeline.dataset import Dataset, Schema
-from pipeline.files import storage
+from pipeline.files import buckets, storage
 from pipeline.formats import records
 from trainer import views
 from trainer.inputs import batches
@@ -203,5 +203,7 @@ def _store(folder: str, part: _Part, number: int, content: bytes, examples: int)
     path = f"{part.stem(number)}-{sha256[:12]}.tfrecord"
     entry = {"path": path, "examples": examples, "bytes": len(content), "sha256": sha256, "md5": md5}
     storage.write_bytes(storage.join(folder, path), content)
-    storage.write_json(_entry_path(folder, part, number), {"format_version": FORMAT_VERSION, **entry, **part._asdict()})
+    document = {"format_version": FORMAT_VERSION, **entry, **part._asdict()}
+    with contextlib.suppress(buckets.ConflictError):  # The other job's shard is as good.
+        storage.write_json(_entry_path(folder, part, number), document)
     return entry

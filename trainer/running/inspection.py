@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from absl import flags
 
 from configs.errors import InputError
@@ -34,6 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         flags.DEFINE_string(name, None, "Required.", values, required=True)
     flags.DEFINE_string("served_dir", None, "A version to compare the export with.", values)
     flags.DEFINE_string("served_profile", None, "The profile of that version's data.", values)
+    flags.DEFINE_string("served_inputs", None, "An .npy file of the split as that version takes it.", values)
     flags.DEFINE_enum("checkpoint", "last", ["last", "best", "auto"], "What was exported.", values)
     flags.DEFINE_string("resolved_config", None, "In place of the run's own config and --checkpoint.", values)
     return command.run_command(_inspect, values, arguments, usage=__doc__)
@@ -68,33 +70,45 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             "mismatches": export_check.mismatches(candidate.saved_model, built, inputs),
             "ranking_metric": built.ranking_metric,
             "higher_is_better": built.model.higher_is_better,
+            "lacks_val": len(dataset.splits) == 1 and saved.schema.holds_images and config.data.val_fraction != 0,
         }
+        own_profile = _kept_profile(built.model, dataset, values.model_dir, saved.warm_start)
         if values.served_dir:
             profile = values.served_profile and profiles.read(values.served_profile)
-            seen = profiling.seen_rows(profile, dataset, values.split) if profile else None
+            seen = None
+            if profile:
+                both = [profile, own_profile] if saved.warm_start else [profile]
+                seen = np.concatenate([profiling.seen_rows(own, dataset, values.split) for own in both])
+            originals = np.load(values.served_inputs, mmap_mode="r") if values.served_inputs else None
             try:
                 with loaded(values.served_dir) as served:
-                    found = comparison.compare(built, dataset, values.split, served, candidate, seen)
+                    sides = comparison.Side(served, originals), comparison.Side(candidate)
+                    found = comparison.compare(built, dataset, values.split, *sides, seen)
                 result["comparison"] = found | {"version": posixpath.basename(values.served_dir)}
             except (scoring.IncomparableError, InputError) as error:
                 result["comparison"] = {"obstacle": str(error)}
-    _keep_profile(built.model, dataset, values.model_dir)
     Path(values.output).write_text(json.dumps(result))
 
 
-def _keep_profile(model: "Model", dataset: Dataset, model_dir: str) -> None:
+def _kept_profile(model: "Model", dataset: Dataset, model_dir: str, warm_start: str | None) -> profiles.Profile:
     from trainer.model import FrozenFeatureModel
     from trainer.running.frozen_features import open_features
 
     path, digest = storage.join(model_dir, profiles.FILE_NAME), pretrained.digest_for(model.config, model_dir)
     if (kept := profiles.read(path)) and kept.data_digest == dataset.content_digest:
-        return
+        return kept
     space, schema = None, dataset.schema
     if digest and isinstance(model, FrozenFeatureModel):
         maker = f"{model.settings.name} {digest} {schema.shapes[schema.input_field]} {schema.fit}"
         features = open_features(model, dataset, ["train"], digest, model_dir, True)
         space = profiling.feature_space(maker, features, model.pooled)
-    profiles.write(path, profiling.measure(dataset, space))
+    profile = profiling.measure(dataset, space)
+    if earlier := warm_start and profiles.read(storage.join(warm_start, profiles.FILE_NAME)):  # It learned those too.
+        for kind in profile.trained_on.keys() & earlier.trained_on.keys():
+            hashes = [profiles.unpack(own.trained_on[kind]) for own in (profile, earlier)]
+            profile.trained_on[kind] = profiles.pack(np.concatenate(hashes))
+    profiles.write(path, profile)
+    return profile
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 
-from configs.identity import model_file_digest
+from configs.user_code import model_file_digest
 from pipeline.artifacts import pretrained, run_definition
 from pipeline.artifacts.saved_run import Origins, SavedRun
 from pipeline.artifacts.stage_versions import STAGE_VERSIONS

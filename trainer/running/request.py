@@ -59,7 +59,7 @@ class Request:
             raise InputError("--mode=predict, --input and --output_dir go together. Pass all three, or none.")
         if values.full_resolution and values.mode != "predict":
             raise InputError("--full_resolution does nothing without --mode=predict. Add that, or remove it.")
-        has_new_source = config.data.source != (started and started.config.data.source) and config.data.source
+        has_new_source = config.data.source and (started is None or _asks_for_other_data(config, started, overrides))
         if values.data_dir and values.source:
             raise InputError("--data_dir names a prepared dataset, so --source would be ignored. Pass one of them.")
         paths = {
@@ -76,6 +76,12 @@ class Request:
         given["bars"] = resolved and resolved_config.read_bars(values.resolved_config)
         batch_size = None if trains else values.batch_size
         return cls(config=config, model_dir=model_dir, saved=saved, evaluation_batch_size=batch_size, **given)
+
+
+def _asks_for_other_data(config: Config, started: SavedRun, overrides: list[str]) -> bool:
+    """A default that has changed since is no such request: the run goes on with the dataset that it has."""
+    keys = {"source", *(text.partition("=")[0].removeprefix("data.") for text in overrides if text.startswith("data."))}
+    return any(getattr(config.data, key, None) != getattr(started.config.data, key, None) for key in keys)
 
 
 def _find_run(path: str) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 from configs.errors import DivergedError, StoppedError
 from pipeline.artifacts import stopping
 from pipeline.artifacts.history import CLOSING, History
-from pipeline.console.command import log, on_stop_signals
+from pipeline.console.command import check_not_stopped, log, on_stop_signals
 from pipeline.machines import cluster
 from trainer.engines.watchdog import Watchdog
 from trainer.evaluating.evaluation import Evaluation, Evaluator
@@ -81,6 +81,7 @@ class Supervisor:
     @contextlib.contextmanager
     def in_charge(self) -> Iterator[None]:
         """Enter it just around the loop: here a stop signal waits for a checkpoint, elsewhere it acts at once."""
+        check_not_stopped()
         with on_stop_signals(self._note_signal), self._progress.shown(), self._watchdog:
             yield
         if self._signal or not (self.is_finished or self._has_chief_ended()):

@@ -44,6 +44,7 @@ def _train_or_evaluate(request: Request) -> None:
     is_chief = cluster.task()[0] == 0
     if is_chief:
         storage.check_writable(request.model_dir)
+        places.check_may_hold_a_run(request.model_dir)
     dataset = _open_dataset(request)
     split = request.split or dataset.evaluation_split
     dataset.shards(split)
@@ -129,4 +130,5 @@ def _export_to_predict_with(request: Request) -> str | None:
         return folder
     # While a run trains on, its last export still serves, with a warning.
     folder = exports.latest(storage.join(request.model_dir, "export"))
-    return folder if folder and choice == exports.describe(folder)["config"]["export"]["checkpoint"] == "last" else None
+    is_alike = folder and choice == exports.describe(folder)["config"]["export"]["checkpoint"] != "best"
+    return folder if is_alike else None

@@ -2,13 +2,16 @@
 
 import ctypes
 import platform
+import threading
 import time
+import traceback
 from typing import Any
 
 import flask
 from werkzeug.exceptions import HTTPException
 
 from pipeline.artifacts.exports import FULL_RESOLUTION
+from pipeline.console.command import log, printable
 from trainer.exporting.rest import MODEL_NAME
 from trainer.serving import page
 from trainer.serving.limits import MAX_BODY_BYTES, RequestError
@@ -22,6 +25,8 @@ HEAVY_SECONDS = 0.25
 def create_app(watcher: Watcher) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
+    # One prediction at a time, since each may take a gigabyte and every core. The others' bodies wait on disk.
+    turn = threading.Lock()
 
     def find(name: str, version: str | None) -> LiveModel:
         model = watcher.model
@@ -41,8 +46,9 @@ def create_app(watcher: Watcher) -> flask.Flask:
         }
 
     def predict(name: str, version: str | None = None) -> flask.Response:
-        answer = find(name, version).answer(flask.request.get_data())
-        return flask.Response(answer, mimetype="application/json")
+        with turn:
+            answer = find(name, version).answer(flask.request.get_data(cache=False))
+            return flask.Response(answer, mimetype="application/json")
 
     for prefix in ("/v1/models/<name>", "/v1/models/<name>/versions/<version>"):
         app.get(prefix)(status)
@@ -55,10 +61,11 @@ def create_app(watcher: Watcher) -> flask.Flask:
         return text.encode(errors="backslashreplace"), {"Cache-Control": "no-store"}
 
     @app.post("/preview")
-    def show() -> dict[str, Any]:
-        model = watcher.model
-        answer = preview(model.export, flask.request.get_data(), full_resolution=FULL_RESOLUTION in flask.request.args)
-        return {"version": model.version, **answer}
+    def show() -> flask.Response:
+        with turn:
+            model, content = watcher.model, flask.request.get_data(cache=False)
+            answer = preview(model.export, content, full_resolution=FULL_RESOLUTION in flask.request.args)
+            return flask.jsonify(version=model.version, **answer)
 
     @app.before_request
     def note_start() -> None:
@@ -76,6 +83,9 @@ def create_app(watcher: Watcher) -> flask.Flask:
 
     @app.errorhandler(HTTPException)
     def explain(error: HTTPException) -> tuple[dict[str, str], int]:
+        if cause := getattr(error, "original_exception", None):
+            log.error("%s %s failed.", flask.request.method, printable(flask.request.path))
+            traceback.print_exception(cause)
         too_large = f"The body is over {MAX_BODY_BYTES // 2**20} MB. Send fewer or smaller images."
         return {"error": too_large if error.code == 413 else f"{error.name}: {error.description}"}, error.code or 500
 

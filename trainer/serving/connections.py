@@ -11,6 +11,7 @@ from trainer.serving.limits import MAX_BODY_BYTES
 
 MAX_CONNECTIONS = 200  # With two temporary files each, they stay under the usual limit of 1,024 open files.
 IDLE_SECONDS = 60
+THREADS = 32  # So that a status request is answered while predictions wait their turn.
 
 
 class _Connection(HTTPChannel):
@@ -27,6 +28,7 @@ def create_server(app: flask.Flask, listener: socket.socket) -> Any:
     server = waitress.create_server(
         app,
         sockets=[listener],
+        threads=THREADS,
         ident="shardline",
         connection_limit=MAX_CONNECTIONS + 10,  # Reached only if all of them wait for an answer.
         channel_timeout=IDLE_SECONDS,

@@ -8,7 +8,8 @@ import numpy as np
 
 from configs.errors import InputError
 from pipeline.artifacts.exports import FULL_RESOLUTION
-from pipeline.formats import images, masks
+from pipeline.formats import images, masks, recognition
+from pipeline.formats.images import LEAST_16_BIT_WHITE, NEAR_BLACK
 from trainer.serving import tiles
 
 if TYPE_CHECKING:
@@ -35,6 +36,11 @@ def signature_for(export: "LoadedExport", *, full_resolution: bool, flag: str) -
     return FULL_RESOLUTION if full_resolution else DEFAULT_SIGNATURE
 
 
+def check_depth(pixels: np.ndarray, export: "LoadedExport") -> None:
+    if pixels.dtype == np.uint16 and export.schema.dtype == "uint8" and 0 < pixels.max() < LEAST_16_BIT_WHITE:
+        raise recognition.UnreadableImageError(NEAR_BLACK)
+
+
 def fit_input(pixels: np.ndarray, export: "LoadedExport", *, resize: bool) -> np.ndarray:
     """A decoded image with the model's channels and depth, and if asked its size, made just as prepare would."""
     shape, data = export.schema.shapes[export.schema.input_field], export.config.data
@@ -44,17 +50,13 @@ def fit_input(pixels: np.ndarray, export: "LoadedExport", *, resize: bool) -> np
     )
     wanted = shape if resize and not is_kept else (*pixels.shape[:2], shape[2])
     fitted = images.to_depth(images.fit(pixels, wanted, data.interpolation, data.fit), export.schema.dtype)
-    if resize and is_kept:
-        from trainer.inputs.pictures import to_model_size
-
-        resized = to_model_size(fitted[None].astype(np.float32), shape, data.interpolation, data.fit)
-        return np.asarray(np.rint(resized[0]), fitted.dtype)
-    return fitted
+    return export.resized(fitted) if resize and is_kept else fitted
 
 
 def fitted(
     name: str, pixels: np.ndarray, export: "LoadedExport", *, resize: bool = True, shown_side: int = 0
 ) -> Fitted:
+    check_depth(pixels, export)
     if resize and _sizes_masks_itself(export):
         size = [min(side, MASK_SIDE) for side in pixels.shape[:2]]
         shrunk = images.fit(pixels, (*size, pixels.shape[2]), export.config.data.interpolation)

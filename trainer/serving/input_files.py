@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 
+from configs.addresses import is_url
 from configs.errors import InputError
 from configs.schema import Config
 from pipeline.console.command import log, printable
@@ -33,8 +34,7 @@ def of_any_source(name: str, output_dir: str, config: Config, schema: Schema, sc
     max_bytes = config.limits.max_unpacked_gigabytes * 1e9
     if name.startswith("builtin:"):
         return _checked(list(_examples(config, output_dir, scratch)), name, output_dir)
-    is_url = name.startswith(("http://", "https://"))
-    source = download.fetch(download.Download(name), max_bytes) if is_url else storage.normalize(name)
+    source = download.fetch(download.Download(name), max_bytes) if is_url(name) else storage.normalize(name)
     files = _listed(source, output_dir)
     if storage.is_file(source) and not select_images(files):
         local = storage.fetch(source, scratch)
@@ -84,7 +84,7 @@ def _checked(files: list[SourceFile], source: str, output_dir: str) -> list[Sour
         raise InputError(
             f"--input={printable(source)} does not exist or holds no images. Pass an image file or a folder of them."
         )
-    if storage.is_remote(output_dir) or os.path.exists(output_dir):
+    if storage.is_remote(output_dir) or os.path.exists(output_dir):  # Even if they are earlier results.
         inputs = {hash(_resolved(file.path)) for file in files}
         if any(hash(_resolved(storage.join(output_dir, file.name))) in inputs for file in files):
             raise InputError(f"Results in {output_dir} would overwrite the input files. Choose another --output_dir.")

@@ -41,5 +41,5 @@ def check_sides(sizes: Iterable[tuple[int, ...]]) -> None:
 def megapixels_for(content: bytes) -> float:
     """Half as many in 16 bits, and in the formats whose decoders hold several copies of the picture."""
     is_shallow_png = content.startswith(b"\x89PNG") and content[24:25] != b"\x10"
-    is_lean = is_shallow_png or content.startswith(b"\xff\xd8") or content[8:12] in recognition.HEIF_BRANDS
+    is_lean = is_shallow_png or content.startswith(b"\xff\xd8") or recognition.is_heic(content)
     return MAX_DECODED_MEGAPIXELS if is_lean else MAX_DECODED_MEGAPIXELS // 2

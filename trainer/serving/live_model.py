@@ -84,9 +84,10 @@ class LiveModel:
                 content,
                 name=FILES,
                 max_megapixels=limits.MAX_DECODED_MEGAPIXELS,
-                apply_color_profile=self.export.config.data.apply_color_profile,
+                apply_color_profile=self.export.config.data.converts_profiles,
                 turn=self._turns_upright,  # As the graph treats a smaller file.
             ).pixels
+            inference.check_depth(pixels, self.export)
         except images.UnreadableImageError as error:
             raise RequestError(f"Item {index} of {FILES} cannot be read: {error}.") from None
         size, small = pixels.shape[:2], inference.fit_input(pixels, self.export, resize=True)

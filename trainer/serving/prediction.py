@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from configs.errors import InputError
 from configs.schema import Config
-from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
+from pipeline.artifacts.saved_run import SavedRun, chosen_step
 from pipeline.console.command import log, printable
 from pipeline.files import storage
 from pipeline.formats import cells, images, recognition
@@ -21,13 +21,12 @@ from pipeline.sources.items import SourceFile
 from trainer.serving import chunks, inference, input_files, table, tiles
 from trainer.serving.chunks import Chunk, Done
 from trainer.serving.inference import Fitted
-from trainer.serving.output_files import FileWriter
+from trainer.serving.output_files import UNREADABLE, FileWriter, check_overwrites, staged
 from trainer.serving.table import TABLE
 
 if TYPE_CHECKING:
     from trainer.evaluating.loaded_export import LoadedExport
 
-UNREADABLE = "unreadable.csv"
 OVERLAY_SIDE = 1024
 MOST_READERS = 8  # Each may hold a whole decoded picture.
 NAMED_FAILURES = 20
@@ -68,8 +67,9 @@ def find_inputs(request: PredictFlags) -> list[SourceFile]:
 def predict_files(export: "LoadedExport", files: list[SourceFile], request: PredictFlags) -> None:
     assert request.output_dir
     log.info("Predicting with %s (step %d).", export.folder, export.step)
+    check_overwrites(request.output_dir, files, export.kinds(), export.schema)
     config = request.config
-    if config.export.checkpoint == "last" and checkpoint_steps(request.model_dir)[-1] > export.step:
+    if chosen_step(request.model_dir, config.export.checkpoint) != export.step:
         log.warning("The run has a later checkpoint than this export. --mode=export would export it.")
     batch_size = request.evaluation_batch_size or config.evaluate.batch_per_replica
     options = Options(request.output_dir, request.full_resolution, batch_size, config.limits.max_megapixels)
@@ -82,10 +82,12 @@ def predict_chunk(export: "LoadedExport", chunk: Chunk, options: Options) -> Don
     signature = inference.signature_for(export, full_resolution=options.full_resolution, flag="--full_resolution")
     kinds, done = export.kinds(signature), Done(count=len(chunk.files))
     inputs = _read_ahead(chunk.files, export, options, OVERLAY_SIDE if "mask" in kinds.values() else 0, done)
-    writer = FileWriter(export, kinds, options.output_dir, chunk)
     predicted = inference.predictions(export, inputs, options.batch_size, signature)
-    rows = ((item.name, left) for item, outputs in predicted if (left := writer.write(item, outputs)))
-    done.header, _, done.lines = b"".join(table.lines(rows, kinds, export.schema.classes)).decode().partition("\r\n")
+    with staged(options.output_dir) as folder:
+        writer = FileWriter(export, kinds, folder, chunk)
+        rows = ((item.name, left) for item, outputs in predicted if (left := writer.write(item, outputs)))
+        text = b"".join(table.lines(rows, kinds, export.schema.classes)).decode()
+    done.header, _, done.lines = text.partition("\r\n")
     done.written = writer.written
     return done
 
@@ -123,7 +125,8 @@ def report_failures(whole: Done, output_dir: str) -> None:
         return
     rows = (map(cells.as_text, failure) for failure in whole.failures)
     csv.writer(text := io.StringIO()).writerows([("file", "reason"), *rows])
-    storage.write_bytes(path, text.getvalue().encode())
+    with staged(output_dir) as folder:
+        storage.write_bytes(os.path.join(folder, UNREADABLE), text.getvalue().encode())
     listed = "".join(f"\n  {printable(': '.join(failure))}" for failure in whole.failures[:NAMED_FAILURES])
     raise InputError(f"{len(whole.failures)} files could not be used. Fix or remove them; {path} has all:{listed}")
 
@@ -131,9 +134,8 @@ def report_failures(whole: Done, output_dir: str) -> None:
 def _write_table(lines: Iterator[bytes], output_dir: str) -> None:
     """Through a local file, so that a table for a bucket is not held in memory either."""
     if (first := next(lines, None)) is not None:
-        with storage.staging_folder(output_dir) as staging:
-            storage.write_parts(local_file := os.path.join(staging, TABLE), itertools.chain([first], lines))
-            storage.move_in(local_file, storage.join(output_dir, TABLE))
+        with staged(output_dir) as folder:
+            storage.write_parts(os.path.join(folder, TABLE), itertools.chain([first], lines), durable=False)
 
 
 class _Read(NamedTuple):
@@ -165,7 +167,7 @@ def _read_ahead(
 
 
 def _read(file: SourceFile, export: "LoadedExport", options: Options, shown_side: int) -> _Read:
-    schema, to_srgb = export.schema, export.config.data.apply_color_profile
+    schema, to_srgb = export.schema, export.config.data.converts_profiles
     content = storage.read_bytes(file.path)
     picture = images.read(content, name=file.name, max_megapixels=options.max_megapixels, apply_color_profile=to_srgb)
     if options.full_resolution and (count := tiles.count(export, picture.pixels.shape)) > 1:

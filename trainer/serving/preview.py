@@ -53,11 +53,12 @@ def preview(export: "LoadedExport", content: bytes, *, full_resolution: bool = F
 
 def _read(content: bytes, export: "LoadedExport", full_resolution: bool) -> inference.Fitted:
     """Reads the file as prepare does, which the `encoded` signature cannot: it knows no TIFF, WebP or profile."""
-    most, to_srgb = limits.megapixels_for(content), export.config.data.apply_color_profile
+    most, to_srgb = limits.megapixels_for(content), export.config.data.converts_profiles
     if export.schema.dtype == "uint16" and "picture" in export.kinds().values():  # Its PNGs hardly compress.
         most = limits.MAX_DECODED_MEGAPIXELS // 4
     try:
         picture = images.read(content, name="The image", max_megapixels=most, apply_color_profile=to_srgb)
+        inference.check_depth(picture.pixels, export)
     except recognition.UnreadableImageError as error:
         raise RequestError(f"The file cannot be read: {error}.") from None
     except recognition.TooLargeError:

@@ -10,6 +10,7 @@ import pytest
 from pipeline.artifacts import exports
 from tests.support.commands import call, task
 from tests.support.pictures import examples
+from trainer.evaluating import scoring
 from trainer.evaluating.loaded_export import loaded
 
 WITHOUT_TENSORFLOW = """
@@ -38,7 +39,11 @@ def test_every_format_matches_the_saved_model(tiny, kind):
     from ai_edge_litert.interpreter import Interpreter
 
     shutil.copytree(tiny.finished(kind), "run", ignore=shutil.ignore_patterns("export"))
-    text = task("--model_dir=run", "--mode=export", "--formats=saved_model,tflite,tvm").succeeded().text
+    text = (
+        task("--model_dir=run", "--mode=export", "--formats=saved_model,tflite,tvm", "--set=gate.tolerance=0.2")
+        .succeeded()
+        .text
+    )
     rows = {row["name"]: row for row in exports.describe("run/export/1")["formats"]}
     assert list(rows) == ["saved_model", "tflite", "tflite int8", "tvm"]
     assert "largest difference" in text
@@ -46,7 +51,7 @@ def test_every_format_matches_the_saved_model(tiny, kind):
     edge = Path("run/export/1/edge").absolute()
     needs = json.loads((edge / "tvm/cpu.json").read_text())
     assert f"level {needs['cpu']}" in text
-    assert ("avx2" in needs["flags"]) == (" avx2 " in Path("/proc/cpuinfo").read_text())
+    assert (needs["cpu"], needs["flags"]) == ("generic", [])
     int8 = Interpreter(str(edge / "model_int8.tflite"))
     assert np.int8 in {tensor["dtype"] for tensor in int8.get_tensor_details()}
     for name, word in {"kernels.cu": "__global__", "kernels.cl": "__kernel", "kernels.metal": "kernel void"}.items():
@@ -76,3 +81,15 @@ def test_a_missing_extra_is_named_before_any_work(name, monkeypatch, tmp_path):
     call("pipeline.run", f"--formats=saved_model,{name}").refused(f"pip install '.[{name}]'")
     call("pipeline.run", "--formats=coreml").refused("'saved_model', 'onnx', 'tflite' or 'tvm'")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("fast_convnet")
+@pytest.mark.parametrize(("scores", "shipped"), [([0.9, 0.1, 0.89], "weights"), ([0.9, 0.1, 0.8], None)])
+def test_an_int8_file_ships_only_within_the_gates_tolerance(tiny, monkeypatch, scores, shipped):
+    figures = iter(scores)  # Of the float file, then with int8 activations, then with int8 weights alone.
+    monkeypatch.setattr(scoring, "score", lambda *_: {"accuracy": next(figures)})
+    shutil.copytree(tiny.finished("fast_convnet"), "run", ignore=shutil.ignore_patterns("export"))
+    said = task("--model_dir=run", "--mode=export", "--formats=tflite").succeeded().text
+    assert exports.describe("run/export/1")["formats"][-1].get("quantized") == shipped
+    assert Path("run/export/1/edge/model_int8.tflite").exists() == bool(shipped) != ("is left out" in said)

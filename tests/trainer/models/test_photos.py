@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tests.support import backbones
 from tests.support.commands import ONE_ENGINE, call, needs_estimator, run_here, task
-from tests.support.photos import COLOURS, class_folders, small, tagged
+from tests.support.photos import COLOURS, class_folders, small, tagged, tinted
 from tests.support.tiny import assert_close, assert_identical, state
 from trainer.running import frozen_features
 
@@ -35,7 +35,7 @@ def predictions(model_dir, folder):
 def test_a_run_is_gated_and_served_and_its_original_files_score_as_reported_with_no_backbone_left(monkeypatch):
     run_here(monkeypatch)
     class_folders("source", **USUAL)
-    shutil.copy("source/val/red/0.jpg", "source/val/blue/wrong.jpg")  # So that the score is not a perfect one.
+    Path("source/val/blue/wrong.jpg").write_bytes(tinted(999, "red"))  # So that the score is not a perfect one.
     call("pipeline.run", *small(), "--source=source", "--root=root").succeeded()
     (model_dir,) = Path("root/model").iterdir()
     assert metrics(model_dir)["accuracy"] == pytest.approx(0.9)
@@ -67,9 +67,9 @@ def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch)
             raise KeyboardInterrupt
         return store(folder, split, number, *more)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(frozen_features, "_store", store_two)
-        train("first")
+        train("first").refused("SIGINT arrived", code=75)
     assert "frozen features of 13 photos" in train("first").succeeded().text
     assert "frozen features in" in train("second", "--set=model.penalties=[1]").succeeded().text
     shard = next(Path("runs/datasets").glob("*/features/*/train-00001-*"))

@@ -74,10 +74,10 @@ def test_dying_between_any_two_writes_of_a_save_loses_nothing(tiny, writes, monk
     tiny.train("times_table", "run", steps=7).succeeded()
     allowed, move_in = iter(range(writes + 2)), storage.move_in  # Two writes come before training.
 
-    def move_or_die(*paths):
+    def move_or_die(*paths, **options):
         if next(allowed, None) is None:
             raise Killed
-        move_in(*paths)
+        move_in(*paths, **options)
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(storage, "move_in", move_or_die)

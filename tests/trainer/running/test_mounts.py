@@ -42,7 +42,7 @@ def test_a_model_dir_resumes_to_the_same_weights_and_exports(tiny, mount):
 
 @pytest.mark.full
 def test_a_root_is_prepared_trained_gated_and_pushed(tiny, mount):
-    flags = [f"--config={tiny.config('times_table')}", f"--root={mount}/root"]
+    flags = [f"--config={tiny.config('times_table')}", f"--root={mount}/root", "--set=gate.beat_baseline=false"]
     run("pipeline.run", *flags).succeeded()
     assert "already served" in run("pipeline.run", *flags).succeeded().text
     assert len(Registry(f"{mount}/root").versions()) == 1

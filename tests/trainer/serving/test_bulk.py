@@ -16,7 +16,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import StoppedError
 from pipeline.artifacts import exports, profiles
 from pipeline.dataset import Dataset
 from pipeline.files import storage
@@ -124,12 +123,12 @@ def test_an_interrupted_job_redoes_no_finished_chunk_but_one_whose_files_were_lo
 
     def stopping(*arguments):
         if len(predicted) > 15:
-            raise StoppedError("Stop.")
+            signal.raise_signal(signal.SIGTERM)
         return counting(*arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(prediction, "predict_chunk", stopping)
-        predict(mirror, *beam).refused("Stopped: Stop.\n", code=75)
+        predict(mirror, *beam).refused("Stopped: SIGTERM arrived", code=75)
     first = list(predicted)
     predicted.clear()
     Path("out", first[0]).write_bytes(b"")  # As a loss of power leaves it.
@@ -148,7 +147,7 @@ def test_unreadable_files_are_listed_and_mending_them_redoes_little(classifier, 
     os.remove("in/0/=cut.png")
     write("in", {"2/empty.jpg": picture(0)})
     predict(classifier).succeeded()
-    assert len(rows()) == 41 and len(predicted) < 15 and os.listdir("out") == ["predictions.csv"]
+    assert len(rows()) == 41 and len(predicted) < 15 and list(snapshot("out")) == ["predictions.csv"]
 
 
 def test_another_model_reuses_no_chunk(classifier):
@@ -173,7 +172,7 @@ def test_an_archive_a_bucket_and_arrays_give_what_a_folder_gives(classifier, clo
         predict(classifier, source=source, output_dir=number).succeeded()
         assert snapshot(str(number)) == {"predictions.csv": expected}, source
     predict(cloud.url("root"), source=cloud.url("in"), output_dir=cloud.url("out")).succeeded()
-    assert [entry.name for entry in storage.list_files(cloud.url("out"))] == ["predictions.csv"]
+    assert [entry.name for entry in storage.list_files(cloud.url("out"))][1:] == ["predictions.csv"]
     assert storage.read_bytes(cloud.url("out/predictions.csv")) == expected
 
 
@@ -220,7 +219,7 @@ def test_a_killed_job_goes_on_and_a_handful_of_files_never_imports_beam(classifi
     text = run("trainer.predict", *flags(classifier), environment={"PYTHONPROFILEIMPORTTIME": "1"}).succeeded().text
     assert "were predicted before" in text
     assert "trainer.evaluating.loaded_export" in text and "apache_beam" not in text  # Late imports are listed too.
-    assert len(rows()) == 1900 and os.listdir("out") == ["predictions.csv"]
+    assert len(rows()) == 1900 and list(snapshot("out")) == ["predictions.csv"]
 
 
 @pytest.mark.full
@@ -267,3 +266,30 @@ def test_no_two_files_ever_get_one_name(names):
     for kind in ("picture", "mask"):
         given = [chunk.renamed.get((kind, f.name)) or chunks.usual_name(f.name, kind, "uint8") for f in chunk.files]
         assert len(set(given)) == len(chunk.files)
+
+
+@pytest.mark.parametrize("name", ["1/1.png", "overlays/2/2.png", "predictions.csv", "unreadable.csv"])
+def test_a_file_of_the_users_is_never_overwritten(name):
+    pictures(3)
+    model = write_export("export", BrightestChannel, classes=CLASSES)
+    before = snapshot(write("out", {name: b"drawn by hand", "notes.txt": b"mine"}))
+    predict(model).refused(f"out/{name} would be overwritten", "--output_dir")
+    assert snapshot("out") == before and len(os.listdir("out")) == 2
+
+
+def test_earlier_results_are_replaced_until_someone_edits_one(mirror, classifier):
+    pictures(3)
+    predict(mirror).succeeded()
+    write("in", {"1/1.png": picture(50)})
+    shutil.copytree("out", "copy")
+    predict(mirror, output_dir="copy").succeeded()
+    assert snapshot("copy")["1/1.png"] != snapshot("out")["1/1.png"]
+    write("out", {"2/2.png": picture(51)})
+    predict(mirror).refused("out/2/2.png would be overwritten")
+    predict(classifier).succeeded()  # It writes no file of that name.
+
+
+def test_classes_that_are_plain_numbers_stay_as_they_are():
+    write("in", {f"{n}.png": np.broadcast_to(np.eye(3, dtype=np.uint8)[n] * 255, (4, 4, 3)) for n in range(3)})
+    predict(write_export("export", ChannelLabels, classes=["-1", "+1", "-1+1"])).succeeded()
+    assert [row["class"] for row in rows()] == ["-1", "+1", "'-1+1"]

@@ -8,6 +8,7 @@ import re
 import resource
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,11 @@ def test_no_request_takes_a_gigabyte_and_stalled_connections_block_nobody():
             answer = requests.post(url + path, body(), timeout=300)
             assert answer.status_code == status, (name, answer.text[:200])
             assert memory(process, "VmHWM") - idle < GIGABYTE, name
+        for name, (path, status, body) in HEAVY.items():
+            with ThreadPoolExecutor(4) as pool:
+                answers = pool.map(requests.post, [url + path] * 4, [body()] * 4 * (status == 200))
+                assert all(answer.ok for answer in answers), name
+            assert memory(process, "VmHWM") - idle < 1.25 * GIGABYTE, f"four of {name}"
 
 
 @pytest.mark.parametrize(("model_class", "name"), [(Mirror, "output_bytes"), (BrightestChannel, None)])

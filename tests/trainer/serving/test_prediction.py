@@ -4,6 +4,7 @@ import base64
 import csv
 import io
 import json
+import math
 import tracemalloc
 import types
 from pathlib import Path
@@ -30,7 +31,7 @@ YELLOW = np.full((9, 9, 3), (255, 204, 0), np.uint8)
 
 @pytest.fixture(autouse=True)
 def no_later_checkpoint(monkeypatch):
-    monkeypatch.setattr(prediction, "checkpoint_steps", lambda model_dir: [1])
+    monkeypatch.setattr(prediction, "chosen_step", lambda model_dir, choice: 1)
 
 
 def export_of(model_class, **options):
@@ -77,7 +78,7 @@ def test_a_crop_is_read_as_prepare_reads_it_and_not_stretched_over_its_input():
 def test_a_mask_is_a_palette_png_at_its_inputs_size_with_an_overlay():
     export = export_of(BrightestChannel, classes=["r", "g", "b"])
     predict(export, {"x/a.bmp": encoded(BANDS, "BMP"), "b.bmp": encoded(BANDS, "BMP"), "b.png": YELLOW})
-    assert sorted(str(file.relative_to("out")) for file in Path("out").rglob("*.*")) == [
+    assert sorted(str(file.relative_to("out")) for file in Path("out").rglob("?*.*")) == [
         *("b.bmp.png", "b.png", "overlays/b.bmp.png", "overlays/b.png", "overlays/x/a.png", "x/a.png")
     ]
     np.testing.assert_array_equal(Image.open("out/x/a.png"), NUMBERS)
@@ -129,7 +130,7 @@ def test_any_name_is_one_cell_of_text(name):
     _, line = content.decode().splitlines()
     ((cell, note),) = csv.reader([line])
     assert cell == note
-    assert not cell.startswith(("=", "+", "-", "@"))
+    assert not cell.startswith(("=", "+", "-", "@")) or math.isfinite(float(cell))
     assert not name.isprintable() or cell in (name, f"'{name}")
 
 

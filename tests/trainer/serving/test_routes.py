@@ -5,7 +5,9 @@ import tests.support.devices  # noqa: F401  # isort: skip
 import base64
 import io
 import json
+import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import imagecodecs
@@ -13,20 +15,21 @@ import numpy as np
 import pillow_heif
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageCms
 
 import shardline
 from pipeline.formats import images
 from tests.support.commands import call
 from tests.support.files import SWAPS_RED_AND_BLUE, exif, packed_tiff, tiff, without_adobe_marker
 from tests.support.pictures import encoded, examples, manifest, picture, prepare, write
-from tests.support.plain_exports import Mirror, write_export
+from tests.support.plain_exports import BrightestChannel, ChannelLabels, Mirror, write_export
 from trainer.serving.app import create_app
 from trainer.serving.live_model import LiveModel
 
 PIXELS = picture(0, 16, 16)
 IMAGE, DEEP = Image.fromarray(PIXELS), PIXELS.astype(np.uint16) * 257
 ALPHA = picture(1, 16, 16)[..., :1]
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 LEVELS = 1.5  # Of 255: rounding, where two libraries bring 16 bits to 8 or lay alpha over white.
 
 
@@ -49,6 +52,8 @@ def readable_files():
         "grün [1].jpeg": encoded(grey, "JPEG", progressive=True),
         "cmyk.png": cmyk,
         "cmyk unmarked.png": without_adobe_marker(cmyk),
+        "srgb.png": encoded(IMAGE, icc_profile=SRGB),
+        "srgb jpeg.png": encoded(IMAGE, "JPEG", icc_profile=SRGB),
         "profile.png": encoded(IMAGE, icc_profile=SWAPS_RED_AND_BLUE),
         "profile jpeg.png": encoded(IMAGE, "JPEG", icc_profile=SWAPS_RED_AND_BLUE),
     }
@@ -58,6 +63,7 @@ def readable_files():
         **{f"{name}.png": encoded(IMAGE, name) for name in ("BMP", "TIFF", "WEBP", "GIF")},
         "turned webp.png": encoded(IMAGE, "WEBP", exif=b"Exif\0\0" + exif(6)),
         "heic.png": heic(),
+        "avif.png": (avif := encoded(IMAGE, "AVIF"))[:8] + b"mif1" + avif[12:],
         "deep tiff.png": tiff(DEEP),
         "fourth band.png": tiff(np.dstack([PIXELS, ALPHA]), photometric="rgb", extrasamples=["unspecified"]),
         "premultiplied.png": tiff(
@@ -121,3 +127,44 @@ def test_every_route_agrees_with_prepare_or_refuses_clearly(applies_profiles):
         for route, pixels in answers.items() if name not in broken else ():
             np.testing.assert_allclose(pixels, prepared[Path(name).stem], atol=LEVELS, err_msg=f"{name} by {route}")
     assert (prepared["JPEG 6"] == np.rot90(prepared["plain"], -1)).all()
+
+
+def test_16_bits_that_an_8_bit_model_would_see_as_black_are_refused_by_every_route():
+    folder, dim = write_export("export/1", Mirror), PIXELS.astype(np.uint16)
+    with pytest.raises(shardline.InputError, match="near black"):
+        shardline.load(folder).predict(dim)
+    write("in", {"dim.png": (file := imagecodecs.png_encode(dim * 16))})
+    call("trainer.predict", f"--model={folder}", "--input=in", "--output_dir=out").refused("near black")
+    server = create_app(types.SimpleNamespace(model=LiveModel(folder))).test_client()
+    request = {"signature_name": "encoded", "instances": [{"b64": base64.b64encode(file).decode()}]}
+    for response in (server.post("/preview", data=file), server.post("/v1/models/default:predict", json=request)):
+        assert response.status_code == 400 and "near black" in response.json["error"]
+
+
+@pytest.mark.parametrize("model", [Mirror, BrightestChannel, ChannelLabels])
+@pytest.mark.parametrize("storage", ["raw", "encoded"])
+def test_an_image_one_pixel_wide_or_high_is_answered(model, storage):
+    folder = write_export("export/1", model, classes=("r", "g", "b") * (model is not Mirror), storage=storage)
+    server = create_app(types.SimpleNamespace(model=LiveModel(folder))).test_client()
+    for shape in ((40, 1), (1, 40), (1, 1), (3000, 1), (1, 3000)):
+        for file in (encoded(picture(0, *shape)), encoded(picture(0, *shape)[..., 0])):
+            request = {"signature_name": "encoded", "instances": [{"b64": base64.b64encode(file).decode()}]}
+            assert server.post("/preview", data=file).status_code == 200, shape
+            assert server.post("/v1/models/default:predict", json=request).status_code == 200, shape
+
+
+def test_predictions_take_turns_and_a_fault_is_logged(capsys):
+    running, most = [], []
+
+    def answer(body):
+        running.append(body)
+        time.sleep(0.02)
+        most.append(len(running))
+        running.pop()
+        raise ZeroDivisionError
+
+    app = create_app(types.SimpleNamespace(model=types.SimpleNamespace(answer=answer, version="1")))
+    with ThreadPoolExecutor(4) as pool:
+        responses = list(pool.map(lambda _: app.test_client().post("/v1/models/default:predict"), range(4)))
+    assert [response.status_code for response in responses] == [500] * 4 and most == [1] * 4
+    assert "ZeroDivisionError" in capsys.readouterr().err

@@ -65,6 +65,12 @@ def png_texts(parts: tf.Tensor, keys: list[str]) -> list[tf.Tensor]:
     return list(tf.unstack(texts, len(keys)))
 
 
+def png_profile(parts: tf.Tensor) -> tf.Tensor:
+    """Its ICC profile. Empty if that is absent or damaged."""
+    packed = tf.strings.regex_replace(last(after(parts, b"iCCP")), r"^[^\0]*\0\0", "", replace_global=False)
+    return tf.cond(tf.equal(packed, ""), lambda: packed, lambda: _inflated(packed[None])[0])
+
+
 def _inflated(texts: tf.Tensor) -> tf.Tensor:
     """Each is empty where it is not zlib's. A dataset is the one place where a graph can pass over an error."""
     count = texts.shape[0]

@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from configs.errors import InputError
-from pipeline.console.command import log
+from pipeline.artifacts import pretrained
+from pipeline.console.command import log, show_metric
 from pipeline.console.processes import failure_of
 from pipeline.dataset import Dataset
 from pipeline.files import storage
@@ -27,7 +28,7 @@ from trainer.model import Arrays
 
 CALIBRATION_EXAMPLES = 100
 COMPARED_EXAMPLES = 4
-INT8 = "tflite int8"
+INT8, INT8_FILE = "tflite int8", "model_int8.tflite"
 ONNX_BATCHES = (1, 3)  # Beside all the compared examples at once, since a graph can be right at one size only.
 
 Row = dict[str, Any]
@@ -41,7 +42,8 @@ def add_formats(export: LoadedExport, built: BuiltModel, dataset: Dataset) -> li
         rows.append(edge.add_onnx())
     plain = litert.convert(built) if {"tflite", "tvm"} & set(formats) else b""
     if "tflite" in formats:
-        rows += [edge.add_litert("tflite", "model.tflite", plain), edge.add_int8()]
+        rows.append(exact := edge.add_litert("tflite", "model.tflite", plain))
+        rows += edge.add_int8(exact["metric"])
     if "tvm" in formats:
         rows.append(edge.add_tvm(plain))
     _print_table(rows, f"{dataset.evaluation_split} {built.ranking_metric}")
@@ -75,9 +77,21 @@ class _Edge:
         milliseconds = median_milliseconds(lambda: run(self._inputs[:1]))
         return {"name": "onnx", "bytes": len(content), "milliseconds": milliseconds, "difference": difference}
 
-    def add_int8(self) -> Row:
-        content = litert.convert(self._built, self._floats(self._first("train", CALIBRATION_EXAMPLES)))
-        return self.add_litert(INT8, "model_int8.tflite", content)
+    def add_int8(self, exact: float | None) -> list[Row]:
+        """The most quantised file that keeps the ranking metric within the gate's tolerance, if any does."""
+        built, backbone = self._built, pretrained.for_run(self._built.config)
+        is_transformer = backbone is not None and backbone.family == "dinov2"  # int8 activations break those.
+        samples = [] if is_transformer else [self._floats(self._first("train", CALIBRATION_EXAMPLES))]
+        for calibration in (*samples, None):
+            row = self.add_litert(INT8, INT8_FILE, litert.convert(built, calibration, quantized=True))
+            if exact is not None and row["metric"] is not None:
+                loss = (exact - row["metric"]) * (1 if built.model.higher_is_better else -1)
+                if loss <= built.config.gate.margin * abs(exact):
+                    return [row | {"quantized": "weights" if calibration is None else "weights and activations"}]
+        (self._folder / INT8_FILE).unlink()
+        figures = f"{built.ranking_metric} goes from {show_metric(exact)} to {show_metric(row['metric'])}"
+        log.warning("%s is left out: with int8 weights, %s. Raise gate.tolerance to ship it.", INT8_FILE, figures)
+        return []
 
     def add_litert(self, name: str, file_name: str, content: bytes) -> Row:
         storage.write_bytes(str(self._folder / file_name), content)
@@ -97,7 +111,9 @@ class _Edge:
         }
 
     def add_tvm(self, litert_content: bytes) -> Row:
-        milliseconds, outputs = _compile_with_tvm(litert_content, self._folder / "tvm", self._inputs)
+        milliseconds, outputs = _compile_with_tvm(
+            litert_content, self._folder / "tvm", self._inputs, self._built.config.export.tvm_cpu
+        )
         needs = json.loads((self._folder / "tvm/cpu.json").read_text())
         log.info("TVM's library needs %s, on a CPU of level %s; see edge/tvm/cpu.json.", needs["system"], needs["cpu"])
         size, difference = os.path.getsize(self._folder / "tvm/model.so"), self._checked("tvm", outputs)
@@ -115,7 +131,7 @@ class _Edge:
         return answers
 
     def _checked(self, name: str, outputs: Arrays, rows: np.ndarray | slice = slice(None)) -> float:
-        """The largest difference from the SavedModel. int8 has no bound; its metric says what it costs."""
+        """The largest difference from the SavedModel. int8 is judged by its metric alone."""
         kinds, differences = self._export.kinds(), []
         for key, expected in self._expected.items():
             differences.append(difference := _difference(outputs.get(key), expected[rows], kinds[key]))
@@ -147,13 +163,13 @@ def _difference(found: np.ndarray | None, expected: np.ndarray, kind: str) -> fl
     return float((np.abs(found - expected) / np.maximum(1, np.abs(expected))).max())
 
 
-def _compile_with_tvm(content: bytes, folder: Path, inputs: np.ndarray) -> tuple[float, Arrays]:
+def _compile_with_tvm(content: bytes, folder: Path, inputs: np.ndarray, cpu: str) -> tuple[float, Arrays]:
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as scratch:
         model, given, results = (Path(scratch, name) for name in ("model.tflite", "inputs.npy", "results.npz"))
         model.write_bytes(content)
         np.save(given, inputs)
-        if cause := failure_of(["-m", "trainer.exporting.edge.tvm_compiler", model, folder, given, results]):
+        if cause := failure_of(["-m", "trainer.exporting.edge.tvm_compiler", model, folder, given, results, cpu]):
             raise InputError(
                 f"TVM cannot compile this model: {cause}. Leave tvm out of --formats; --verbose says more."
             )

@@ -82,7 +82,7 @@ def _metadata(built: BuiltModel, outputs: Tensors) -> dict[str, Any]:
             "channels": channels,
             "fit": data.fit,
             "interpolation": data.interpolation,
-            "apply_color_profile": data.apply_color_profile,
+            "apply_color_profile": data.converts_profiles,
             "exif_orientation": "applied",
             "alpha": "over white",
             "range": [0, 1],

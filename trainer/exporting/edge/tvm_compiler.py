@@ -1,6 +1,6 @@
 """Compiles a LiteRT file with Apache TVM, in a process of its own, since it and TensorFlow each bring an LLVM.
 
-python -m trainer.exporting.edge.tvm_compiler MODEL_FILE FOLDER INPUTS_FILE RESULTS_FILE
+python -m trainer.exporting.edge.tvm_compiler MODEL_FILE FOLDER INPUTS_FILE RESULTS_FILE CPU
 """
 
 import json
@@ -43,15 +43,18 @@ PROCESSORS = (
 )
 
 
-def _processor() -> Processor:
-    return next(processor for processor in PROCESSORS if processor_flags().issuperset(processor.flags))
+def _processor(wanted: str) -> Processor:
+    """`wanted` is a value of export.tvm_cpu. The library is checked by running it, so this machine must have it."""
+    usable = [processor for processor in PROCESSORS if processor_flags().issuperset(processor.flags)]
+    found = next((processor for processor in usable if wanted in ("host", processor.name)), None)
+    return found or sys.exit(f"this CPU is below {wanted}, so the library could not be checked; lower export.tvm_cpu")
 
 
-def compile_model(content: bytes, folder: Path) -> list[str]:
+def compile_model(content: bytes, folder: Path, cpu: str) -> list[str]:
     """Writes the library and the kernels' source, and returns the outputs' names in the library's order."""
     model = tflite.Model.GetRootAsModel(content, 0)
     module = relax.transform.DecomposeOpsForInference()(from_tflite(model))
-    processor = _processor()
+    processor = _processor(cpu)
     with tvm.target.Target({"kind": "llvm", "mcpu": processor.name}) as target:
         tvm.compile(tvm_schedule.scheduled(module, processor.lanes), target).export_library(str(folder / LIBRARY))
     needs = {"system": tvm.target.codegen.llvm_get_system_triple(), "cpu": processor.name, "flags": processor.flags}
@@ -76,8 +79,8 @@ def _kernel_source(module: Any, target: Any) -> str:
     return str(tvm.tirx.build(tvm.IRModule(named), target).imports[0].inspect_source())
 
 
-def main(model_file: str, folder: str, inputs_file: str, results_file: str) -> None:
-    names = compile_model(Path(model_file).read_bytes(), Path(folder))
+def main(model_file: str, folder: str, inputs_file: str, results_file: str, cpu: str) -> None:
+    names = compile_model(Path(model_file).read_bytes(), Path(folder), cpu)
     Path(folder, "outputs.json").write_text(json.dumps(names))
     machine = relax.VirtualMachine(tvm.runtime.load_module(str(Path(folder, LIBRARY))), tvm.cpu())
 

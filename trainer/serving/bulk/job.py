@@ -16,13 +16,13 @@ from configs.errors import InputError
 from configs.schema import Config
 from pipeline.artifacts import exports, profiles
 from pipeline.console.background import repeating
-from pipeline.console.command import log
+from pipeline.console.command import check_not_stopped, log
 from pipeline.dataset import Schema
 from pipeline.files import locks, storage
 from pipeline.preparation import drift, profiling
 from pipeline.sources.items import SourceFile
 from trainer.reporting.counting import counting
-from trainer.serving import chunks, input_files, prediction
+from trainer.serving import chunks, input_files, output_files, prediction
 from trainer.serving.bulk import progress, worker
 
 BEAM_FROM_FILES = 2000  # Beam takes seconds to import and start, and on one machine it earns none back.
@@ -57,6 +57,7 @@ def carry_out(order: Order) -> None:
                 beam_job.run(list(pending), job, order.beam_options or beam_runners.parse_options([]), scratch)
             else:
                 for key in pending:
+                    check_not_stopped()
                     worker.predict(key, job)
         check_owner()
         if missing := pending.keys() - progress.finished_keys(output_dir):
@@ -74,6 +75,8 @@ def _plan(order: Order, scratch: str) -> tuple[worker.Job, dict[str, int], dict[
     """Returns every chunk's size by its key, and those left. The list of files is gone before the model loads."""
     options, output_dir = order.options, order.options.output_dir
     files = input_files.of_any_source(order.source, output_dir, order.config, order.schema, scratch)
+    kinds = exports.describe(order.export_folder).get("outputs", {})
+    output_files.check_overwrites(output_dir, files, kinds, order.schema)
     uploads = order.is_elsewhere and storage.is_remote(output_dir)
     work_folder = storage.join(progress.folder(output_dir), "work") if uploads else scratch
     digest, finished = exports.content_digest(order.export_folder), progress.finished_keys(output_dir)
