@@ -11,10 +11,11 @@ from typing import Any
 
 from absl import flags
 
+from configs.addresses import is_url, without_secrets
 from configs.errors import InputError
-from configs.identity import model_file
 from configs.loader import DEFAULT_PRESET, preset_names
 from configs.schema import Config, check_divides
+from configs.user_code import model_file
 from deploy.launcher import packages
 from deploy.launcher.target import Target
 from pipeline import run, tune
@@ -54,7 +55,7 @@ def plan_job(target: Target, arguments: list[str]) -> Job:
     uploads: dict[str, str] = {}
     changed: dict[str, Any] = {"root": root}
     if source := source_address(config, folder, uploads, target.settings.dry_run):
-        changed["source"] = source
+        changed |= {"source": source, "set": [text for text in values.set if not text.startswith(PATH_KEYS[0])]}
     if is_search:
         changed["trials"] = values.trials  # Which also keeps its name apart from that of a run with the same flags.
     if target.device == "tpu":
@@ -95,8 +96,11 @@ def plan_job(target: Target, arguments: list[str]) -> Job:
 def source_address(config: Config, folder: str, uploads: dict[str, str], dry_run: bool) -> str | None:
     """Where the machine finds the source, or None if that is where the config says. Local files go into `uploads`."""
     name = config.data.source
-    if name and (name.startswith(("builtin:", "http://", "https://")) or (dry_run and storage.is_remote(name))):
-        return None if name.startswith("builtin:") else name
+    if name and name.startswith("builtin:"):
+        return None
+    # A signed URL is downloaded here, so that its token reaches neither the bucket nor the job's description.
+    if name and ((is_url(name) and name == without_secrets(name)) or (dry_run and storage.is_remote(name))):
+        return name
     source = locate(config, outputs=(storage.normalize("runs"),))
     if storage.is_remote(source.name):
         return source.name

@@ -42,6 +42,8 @@ class ManagedJob(Target):
             self.device, self.requirements, self.replicas = "gpu", "gpu", values.gpu_count
         self._machine_type = values.machine_type or gpus.machine_for(values.gpu, values.gpu_count)
         self.needs_current_stack = gpus.needs_current_stack(values.gpu, self._machine_type)
+        image = getattr(values, "boot_image", None) or ""
+        gpus.check_offered(values.gpu, values.gpu_count, self._machine_type, is_spot=values.spot, image=image)
         if gpus.has_gpus_built_in(self._machine_type) and not values.gpu:
             raise InputError(
                 f"{self._machine_type} has GPUs, but the job would train on its CPU. Name them with --gpu."
@@ -49,7 +51,7 @@ class ManagedJob(Target):
 
 
 class Batch(ManagedJob):
-    kind, example_gpu = "Batch job", "nvidia-tesla-t4"
+    kind, example_gpu = "Batch job", "nvidia-l4"
 
     @classmethod
     def define_flags(cls, values: flags.FlagValues) -> None:
@@ -109,7 +111,7 @@ class Batch(ManagedJob):
 
 
 class Vertex(ManagedJob):
-    kind, example_gpu = "Vertex AI job", "NVIDIA_TESLA_T4"
+    kind, example_gpu = "Vertex AI job", "NVIDIA_L4"
     frees_its_name = False
     ended_states = ("SUCCEEDED", "FAILED", "CANCELLING", "CANCELLED", "EXPIRED")
 
@@ -134,7 +136,7 @@ class Vertex(ManagedJob):
         }
         pool = {
             "machineSpec": {"machineType": self._machine_type, **accelerators},
-            "diskSpec": {"bootDiskType": "pd-ssd", "bootDiskSizeGb": DISK_GIGABYTES},
+            "diskSpec": {"bootDiskSizeGb": DISK_GIGABYTES},  # With no type, since newer machines take only Hyperdisk.
             "replicaCount": 1,
             "containerSpec": container,
         }

@@ -1,17 +1,17 @@
 """What a rented machine installs: this checkout's wheel, the pinned requirements, and a user's own code."""
 
-import ast
+import os
 import re
 import shutil
-import tokenize
+from importlib.util import decode_source
 from pathlib import Path
 
 from configs.errors import InputError
 from configs.schema import Config
+from configs.user_code import OWN_PACKAGES, with_imports
 from pipeline.console.processes import failure_of
 
 DEPLOY = Path(__file__).parents[1]
-SOURCES = ("configs", "pipeline", "shardline", "trainer")
 FORMAT_PACKAGES = {
     "saved_model": (),
     "onnx": ("onnx", "onnxruntime", "tf2onnx"),
@@ -22,7 +22,7 @@ FORMAT_PACKAGES = {
 
 def build_wheel(scratch: Path) -> Path:
     """From a copy, so that the checkout gains no build folder, and the wheel no file that was deleted since."""
-    for name in SOURCES:
+    for name in OWN_PACKAGES:
         shutil.copytree(DEPLOY.parent / name, scratch / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml"):
         shutil.copy(DEPLOY.parent / name, scratch / "source")
@@ -57,21 +57,6 @@ def optional_packages(config: Config) -> list[str]:
 
 def with_neighbours(file: Path) -> dict[str, str]:
     """A module's text, and that of the modules and packages beside it that it imports, however indirectly."""
-    texts: dict[str, str] = {}
-    pending = [file]
-    while pending:
-        path = pending.pop()
-        name = path.relative_to(file.parent).as_posix()
-        if name in texts:
-            continue
-        try:
-            with tokenize.open(path) as source:
-                texts[name] = source.read()
-            nodes = list(ast.walk(ast.parse(texts[name], str(path))))
-        except (SyntaxError, ValueError) as error:
-            raise InputError(f"{path} is not valid Python: {error}. Fix it.") from None
-        modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-        modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
-        for first in {module.partition(".")[0] for module in modules} - set(SOURCES):
-            pending += [*file.parent.glob(f"{first}.py"), *file.parent.glob(f"{first}/**/*.py")]
-    return dict(sorted(texts.items()))
+    file = Path(os.path.abspath(file))
+    paths = sorted(path for path in with_imports(file, [file.parent]) if path.is_relative_to(file.parent))
+    return {path.relative_to(file.parent).as_posix(): decode_source(path.read_bytes()) for path in paths}

@@ -90,7 +90,7 @@ class GpuVm(VirtualMachine):
     def define_flags(cls, values: flags.FlagValues) -> None:
         super().define_flags(values)
         flags.DEFINE_string("machine_type", None, "Default: the one for --gpu, or g2-standard-8, with an L4.", values)
-        flags.DEFINE_string("gpu", None, "Such as nvidia-tesla-t4 or nvidia-h100-80gb.", values)
+        flags.DEFINE_string("gpu", None, "Such as nvidia-l4 or nvidia-h100-80gb.", values)
         flags.DEFINE_integer("gpu_count", 1, "How many GPUs the machine has.", 1, flag_values=values)
         flags.DEFINE_string("image_family", None, "With NVIDIA's driver. Default: the one that suits the GPU.", values)
         flags.DEFINE_string("image_project", gpus.IMAGE_PROJECT, "The image's project.", values)
@@ -100,6 +100,9 @@ class GpuVm(VirtualMachine):
         self.replicas = values.gpu_count
         self._machine_type = values.machine_type or gpus.machine_for(values.gpu or "nvidia-l4", values.gpu_count)
         self.needs_current_stack = gpus.needs_current_stack(values.gpu, self._machine_type)
+        gpus.check_offered(
+            values.gpu, values.gpu_count, self._machine_type, is_spot=values.spot, image=values.image_project
+        )
 
     def creation(self, launch: Launch) -> Creation:
         own = self.flags

@@ -1,6 +1,7 @@
 """The ways to install: local.sh, a wheel, a git URL, the notebook, and the image's recipe."""
 
 import fnmatch
+import importlib
 import json
 import re
 import shutil
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from deploy.launcher.packages import SOURCES, build_wheel
+from configs.user_code import OWN_PACKAGES
+from deploy.launcher.packages import build_wheel
 from tests.support import backbones
 from tests.support.commands import CHECKOUT, PATIENCE_SECONDS, Outcome, offline_environment
 from tests.support.environments import pinned_environment, unaided_variables
@@ -22,7 +24,8 @@ import sys
 import numpy, shardline
 
 assert shardline.__file__.startswith(sys.prefix)
-result = shardline.run("demo", root="runs/mine", settings={"train.steps": 2, "model.width": 2})
+settings = {"train.steps": 2, "model.width": 2, "gate.beat_baseline": False}
+result = shardline.run("demo", root="runs/mine", settings=settings)
 outputs = shardline.load("runs/mine").predict([numpy.zeros((40, 50, 3), numpy.uint8)])
 print("pushed:", bool(result.pushed), "pictures:", len(outputs["output"]))
 """
@@ -39,7 +42,7 @@ COLAB_VARIABLES = {
 
 def copy_of_the_checkout():
     ignored = shutil.ignore_patterns("__pycache__")
-    for name in (*SOURCES, "deploy"):
+    for name in (*OWN_PACKAGES, "deploy"):
         shutil.copytree(CHECKOUT / name, Path("shardline", name), ignore=ignored)
     for name in ("setup.py", "pyproject.toml"):
         shutil.copy(CHECKOUT / name, "shardline")
@@ -53,11 +56,15 @@ def unaided(*words, **options):
 
 
 def test_the_wheel_holds_every_file_of_every_package_and_the_command(tmp_path):
-    files = [path for name in SOURCES for path in (CHECKOUT / name).rglob("*.*") if "__pycache__" not in path.parts]
+    files = [
+        path for name in OWN_PACKAGES for path in (CHECKOUT / name).rglob("*.*") if "__pycache__" not in path.parts
+    ]
     with zipfile.ZipFile(build_wheel(tmp_path)) as wheel:
         names = set(wheel.namelist())
         (entry_points,) = (wheel.read(name).decode() for name in names if name.endswith("/entry_points.txt"))
-    assert {path.relative_to(CHECKOUT).as_posix() for path in files} | {f"{name}/py.typed" for name in SOURCES} <= names
+    assert {path.relative_to(CHECKOUT).as_posix() for path in files} | {
+        f"{name}/py.typed" for name in OWN_PACKAGES
+    } <= names
     assert "shardline = shardline.cli:main" in entry_points
 
 
@@ -80,6 +87,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(form, tmp_path):
     for name in ("pipeline.py", "trainer.py"):
         (work / name).write_text("raise SystemExit('the file of the user was imported')")
     command = [programs / "shardline", "run", "--root=runs/mine", "--train_steps=2", "--set=model.width=2"]
+    command += ["--set=gate.beat_baseline=false"]
     (work / "script.py").write_text(LIBRARY_SCRIPT)
     steps = [(command, "served as version 1"), ([programs / "python", "script.py"], "pictures: 1")]
     if form == "git":  # Each trains once, and once finds the other's work done.
@@ -109,7 +117,8 @@ def test_the_notebook_runs_on_a_cpu_under_colabs_variables(monkeypatch, tmp_path
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:/usr/bin:/bin")
     notebook = nbformat.read(CHECKOUT / "deploy/colab.ipynb", 4)
     settings = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    backbones.dinov2("facebook/dinov2-small", patch=56)  # A folder wins over the hub's name.
+    backbone = backbones.dinov2("backbone", patch=56)
+    settings.source += f'\nSETTINGS = {{"model.backbone": "{backbone}"}}'
     class_folders("drawn", train=(30, 30, 30))
     Path("drawn/train").rename("drawn/flower_photos")
     Path("drawn/flower_photos/LICENSE.txt").write_text("CC BY")
@@ -134,7 +143,7 @@ def test_the_notebook_runs_on_a_cpu_under_colabs_variables(monkeypatch, tmp_path
 def test_the_image_copies_files_that_exist_and_does_not_run_as_root():
     recipe = (CHECKOUT / "deploy/Dockerfile").read_text()
     copied = [name for line in re.findall(r"(?m)^COPY (.*)", recipe) for name in line.split()[:-1]]
-    assert set(SOURCES) < set(copied)
+    assert set(OWN_PACKAGES) < set(copied)
     assert all((CHECKOUT / name).exists() for name in copied)
     admitted = re.findall(r"(?m)^!(.*)", (CHECKOUT / ".dockerignore").read_text())
     assert all(any(fnmatch.fnmatch(name, pattern) for pattern in admitted) for name in copied)
@@ -144,3 +153,13 @@ def test_the_image_copies_files_that_exist_and_does_not_run_as_root():
 def test_pinned_lists_pin_everything_and_name_no_index():
     for path in CHECKOUT.glob("deploy/requirements-*.txt"):
         assert all(re.fullmatch(r"[\w.-]+==[\w.]+( ; [^/]*)?", line) for line in path.read_text().splitlines()), path
+
+
+def test_the_notebook_asks_for_a_gpu_and_refuses_a_python_that_the_pins_do_not_cover(monkeypatch):
+    notebook = json.loads((CHECKOUT / "deploy/colab.ipynb").read_text())
+    assert notebook["metadata"]["accelerator"] == "GPU"
+    install = next(text for cell in notebook["cells"] if "requirements-" in (text := "".join(cell["source"])))
+    importlib.import_module("IPython.display")
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match=r"cover Python 3\.10 to 3\.13"):
+        patch.setattr(sys, "version_info", (3, 14, 0))
+        exec(install, {})

@@ -89,10 +89,10 @@ def test_a_built_in_source_reaches_the_machine(target, flag):
 @pytest.mark.parametrize(
     ("own", "machine", "is_new"),
     [
-        (["--gpu=nvidia-tesla-v100"], "n1-standard-8", False),
+        (["--gpu=nvidia-tesla-t4"], "n1-standard-8", False),
         (["--gpu=nvidia-l4", "--gpu_count=2"], "g2-standard-24", False),
         (["--gpu=nvidia-tesla-a100"], "a2-highgpu-1g", False),
-        (["--gpu=nvidia-h100-80gb"], "a3-highgpu-1g", True),
+        (["--gpu=nvidia-h100-80gb", "--spot"], "a3-highgpu-1g", True),
         (["--gpu=nvidia-rtx-pro-6000"], "g4-standard-48", True),
         (["--gpu=nvidia-of-next-year", "--machine_type=a9-highgpu-1g"], "a9-highgpu-1g", True),
     ],
@@ -112,10 +112,15 @@ def test_each_gpu_gets_its_machine_and_a_stack_with_kernels_for_it(own, machine,
         ("tpu_vm", ["--tpu_type=v5e-64"], [], "one host"),
         ("tpu_vm", [], ["--engine=estimator"], "v2 to v4"),
         ("gpu_vm", [], ["--set=train.log_evry=1"], "Did you mean train.log_every?"),
-        ("gpu_vm", ["--gpu=nvidia-h100-80gb"], ["--engine=estimator"], "no kernels for this GPU"),
+        ("gpu_vm", ["--gpu=nvidia-h100-80gb", "--spot"], ["--engine=estimator"], "no kernels for this GPU"),
         ("gpu_vm", ["--gpu=nvidia-b200"], [], "--gpu_count=8"),
         ("gpu_vm", ["--gpu=nvidia-h1000"], [], "add --machine_type"),
-        ("batch", ["--machine_type=a3-highgpu-1g"], [], "would train on its CPU"),
+        ("batch", ["--machine_type=a3-highgpu-8g"], [], "would train on its CPU"),
+        ("batch", ["--gpu=nvidia-tesla-p100"], [], "retired"),
+        ("vertex", ["--gpu=NVIDIA_H100_80GB", "--gpu_count=2"], [], "Add --spot"),
+        ("gpu_vm", ["--gpu=nvidia-tesla-v100"], [], "cannot run"),
+        ("gpu_vm", ["--gpu=nvidia-tesla-t4", "--gpu_count=8"], [], "1 or 2 or 4"),
+        ("batch", ["--gpu=nvidia-l4", "--machine_type=n1-standard-8"], [], "cannot carry"),
         ("gpu_vm", ["--config=demo"], [], "after --"),
         ("gpu_vm", ["--zone=us-central1"], [], "--zone is not valid"),
         ("batch", [], ["--config=pairs"], "--source=DIR"),
@@ -270,3 +275,8 @@ def test_shellcheck_passes():
         ["shellcheck", "--external-sources", *scripts], cwd=CHECKOUT, capture_output=True, text=True
     )
     assert (finished.returncode, finished.stdout) == (0, "")
+
+
+def test_vertex_is_left_to_choose_the_disk():
+    said = launch("vertex", "--dry_run", "--gpu=NVIDIA_B200", "--gpu_count=8").succeeded().text
+    assert "bootDiskSizeGb" in said and "bootDiskType" not in said

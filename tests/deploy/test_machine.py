@@ -142,7 +142,7 @@ def test_a_gpu_machine_refuses_to_train_without_a_gpu(apis, monkeypatch):
 
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="this Python gets the current stack")
 def test_an_image_that_would_put_tensorflow_2_15_on_a_new_gpu_is_refused_before_the_install(apis):
-    own = ["--machine_type=a3-highgpu-1g", "--image_family=old"]
+    own = ["--machine_type=a3-highgpu-8g", "--image_family=old"]
     machines = Machines(apis, virtual_machines.GpuVm, ["--config=times_table"], own)
     finish(machines.boot()).refused("no kernels for this GPU")
     assert (machines.exit_code(), apis.alive(), "Installing" in machines.log()) == (2, [], False)
@@ -167,7 +167,7 @@ def test_vertexs_folders_are_honoured(monkeypatch, tmp_path):
     assert all(Path(name).is_file() for name in ("CHECKPOINT_DIR/checkpoint", f"MODEL_DIR/{exports.GRAPH}"))
     assert list(Path("TENSORBOARD_LOG_DIR").glob("events.*"))
     run_here(monkeypatch)
-    call("pipeline.run", "--config=times_table", "--train_steps=4").succeeded()
+    call("pipeline.run", "--config=times_table", "--train_steps=4", "--set=gate.beat_baseline=false").succeeded()
     assert (
         Registry(f"{tmp_path}/CHECKPOINT_DIR").versions()[0].lineage["step"]
         == exports.describe("MODEL_DIR")["step"]
