@@ -69,7 +69,8 @@ def _download(name: str, repository: str, revision: str | None) -> str:
         name, present, lambda file: backbone_folder.read_settings(name, fetch(file), file)
     )
     if PREPROCESSING not in present:
-        with contextlib.suppress(hub.errors.HfHubHTTPError):  # Asking makes the cache remember that there is none.
+        # Asking makes the cache remember that there is none. A mirror may word its refusal another way.
+        with contextlib.suppress(hub.errors.HfHubHTTPError, hub.errors.LocalEntryNotFoundError):
             fetch(PREPROCESSING)
     folders = {fetch(file) for file in files}
     if len(folders) > 1:

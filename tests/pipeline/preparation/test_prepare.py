@@ -89,12 +89,9 @@ def test_the_dataflow_job_runs_from_its_staged_package_with_no_tensorflow(cloud,
         pipeline = beam_job.build(chunks, job, options, scratch)
         assert type(pipeline.runner).__name__ == "DataflowRunner"
         (package,) = options.view_as(SetupOptions).extra_packages
-        assert all(
-            f.path.startswith("gs://")
-            for chunk in pickle.loads(pickle.dumps(chunks))
-            for e in chunk.examples
-            for f in e.files
-        )
+        for chunk in pickle.loads(pickle.dumps(chunks)):
+            read = chunk.stored or [file for example in chunk.examples for file in example.files]
+            assert all(part.path.startswith("gs://") for part in read)
         dataflow.work(Path(package).read_bytes(), pipeline.to_runner_api().SerializeToString())
 
     source = write("source", {f"{n}.png": pair(n) for n in range(12)})
