@@ -18,7 +18,7 @@ Runner = Callable[[np.ndarray], Arrays]  # Of one example, as a batch of one.
 
 
 def convert(built: BuiltModel, calibration: np.ndarray | None = None, *, quantized: bool = False) -> bytes:
-    """`quantized` makes the weights int8, and `calibration`, a batch of inputs, the activations too."""
+    """`quantized` makes the weights int8. `calibration`, a batch of inputs, makes weights and activations int8."""
     spec = tf.TensorSpec((1, *built.schema.shapes[built.schema.input_field]), name="input")
     traced = tf.function(built.model.predict, autograph=False).get_concrete_function(spec)
     with tempfile.TemporaryDirectory() as scratch, hidden_stderr(), contextlib.redirect_stdout(io.StringIO()):
@@ -27,7 +27,7 @@ def convert(built: BuiltModel, calibration: np.ndarray | None = None, *, quantiz
         named = tf.function(lambda input: dict(zip(names, frozen(input), strict=True)), autograph=False)
         tf.saved_model.save(tf.Module(), scratch, named.get_concrete_function(spec))
         converter = tf.lite.TFLiteConverter.from_saved_model(scratch)
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantized else []
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantized or calibration is not None else []
         if calibration is not None:
             converter.representative_dataset = lambda: ([example[None]] for example in calibration)
         try:
