@@ -29,6 +29,10 @@ class _CircleError(Exception):
     """A link leads back to the folder `args[0]`, which other links had left."""
 
 
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
 def list_local(folder: str, recursive: bool) -> list[Entry]:
     return _walk(folder, "", (os.path.realpath(folder),), recursive) if os.path.isdir(folder) else []
 
@@ -68,8 +72,7 @@ def _scan(folder: str, prefix: str) -> tuple[list[Entry], list[os.DirEntry[str]]
                 subfolders.append(item)
             elif item.is_file() or not os.path.exists(item.path):
                 found = item.stat()
-                stamp = (found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
-                entries.append(Entry(prefix + item.name, found.st_size, None, stamp))
+                entries.append(Entry(prefix + item.name, found.st_size, None, stamp_of(found)))
         except OSError as error:
             # A link that is broken or leads to itself is listed, so that it is reported and not just missed.
             if item.is_symlink() or not isinstance(error, FileNotFoundError):

@@ -76,11 +76,6 @@ def load_chunk(chunk: Chunk, job: Plan) -> LoadedChunk:
     return loaded
 
 
-def as_pixels(content: bytes, shape: tuple[int, ...]) -> np.ndarray:
-    """One row of `contents`. Its length tells its depth."""
-    return np.frombuffer(content, f"u{len(content) // math.prod(shape)}").reshape(shape)
-
-
 def _positions(splits: np.ndarray, chunk: Chunk) -> np.ndarray:
     positions = np.zeros(len(splits), int)
     for split in SPLITS:

@@ -12,6 +12,7 @@ from pipeline.dataset import Dataset, Schema
 from pipeline.formats import images, records
 from pipeline.machines.capacity import usable_cores
 from pipeline.preparation import converting
+from pipeline.preparation.plan import array_id
 from pipeline.sources.items import ChangedError, Contents
 from pipeline.sources.source import locate, read_contents
 
@@ -61,5 +62,5 @@ def _array_rows(contents: Contents, field: str) -> Iterator[tuple[str, np.ndarra
     seen: collections.Counter[str] = collections.Counter()
     for split, arrays in contents.blocks:
         for image in arrays[field]:
-            yield f"{split}-{seen[split]:05d}", image
+            yield array_id(split, seen[split]), image
             seen[split] += 1

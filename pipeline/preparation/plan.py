@@ -133,7 +133,7 @@ def plan_arrays(
                 path = storage.join(work_folder, f"arrays-{len(staged)}")
                 written.result()
                 written = writer.submit(write_arrays, path, part)
-                staged.append((path, split, [f"{split}-{row:05d}" for row in rows]))
+                staged.append((path, split, [array_id(split, row) for row in rows]))
                 seen[split] = rows.stop
         written.result()
     names = [name for _, split, ids in staged if split == "train" for name in ids]
@@ -146,6 +146,11 @@ def plan_arrays(
         chunks.append(Chunk(len(chunks), dict(counts), arrays_path=path))
         counts.update(splits)
     return chunks, dict(counts)
+
+
+def array_id(split: str, row: int) -> str:
+    """The id of an example that has no file, from its place in the source's own split."""
+    return f"{split}-{row:05d}"
 
 
 def write_arrays(path: str, arrays: dict[str, np.ndarray]) -> None:

@@ -11,7 +11,7 @@ from configs.addresses import is_url
 from configs.errors import InputError, suggest
 from configs.schema import Config
 from pipeline.files import storage
-from pipeline.files.listing import Stamp
+from pipeline.files.listing import Stamp, stamp_of
 from pipeline.formats import recognition
 from pipeline.sources import archives, checksums, download
 from pipeline.sources.items import ChangedError, Contents, SourceFile, is_clutter
@@ -85,7 +85,7 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
 def _locate_file(path: str) -> SourceFile:
     entry, listed_at = storage.Entry(posixpath.basename(path), 0), time.time_ns()
     if not storage.is_remote(path) and (found := os.stat(path)).st_size > SMALL_FILE_BYTES:
-        entry = storage.Entry(entry.name, found.st_size, stamp=(found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
+        entry = storage.Entry(entry.name, found.st_size, stamp=stamp_of(found))
     return SourceFile(entry.name, path, checksums.of_entries(path, [entry], [path], listed_at)[0])
 
 
@@ -110,8 +110,7 @@ def _locate_folder(folder: str, outputs: tuple[str, ...]) -> Source:
 
 def _stamp(path: str) -> Stamp | None:
     with contextlib.suppress(OSError):
-        found = os.stat(path)
-        return found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+        return stamp_of(os.stat(path))
     return None
 
 

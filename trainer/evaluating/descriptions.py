@@ -23,6 +23,7 @@ Slices = dict[tuple[str, str], np.ndarray]  # The rows in each slice, by what it
 class Descriptions(NamedTuple):
     ids: list[str]
     slices: Slices
+    groups: np.ndarray | None  # As `groups` gives them.
 
     def labels(self, classes: Sequence[str]) -> np.ndarray:
         """Each example's class number, where it has one."""
@@ -33,12 +34,13 @@ class Descriptions(NamedTuple):
 
 
 def read(dataset: Dataset, split: str) -> Descriptions:
-    schema, ids = dataset.schema, list[str]()
+    schema, ids, group_names = dataset.schema, list[str](), list[bytes]()
     members: dict[int, list[int]] = collections.defaultdict(list)
     columns: dict[str, dict[int, str]] = collections.defaultdict(dict)
     for row, payload in enumerate(dataset.payloads(split)):
         fields = records.decode_features(payload)
         ids.append(fields["id"][0].decode())
+        group_names.append(_group_name(fields))
         has_mask = "mask" in schema.kinds
         labels = _mask_classes(dataset, payload) if has_mask else fields.get("label", fields.get("labels", ()))
         for label in labels:
@@ -50,12 +52,19 @@ def read(dataset: Dataset, split: str) -> Descriptions:
     for name, cells in columns.items():
         by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
         slices |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
-    return Descriptions(ids, slices)
+    return Descriptions(ids, slices, _numbered(group_names))
 
 
 def groups(dataset: Dataset, split: str) -> np.ndarray | None:
     """A number for each example that it shares with its copies and its group. None if every example is alone."""
-    names = (records.decode_features(payload).get(GROUP, [b""])[0] for payload in dataset.payloads(split))
+    return _numbered(_group_name(records.decode_features(payload)) for payload in dataset.payloads(split))
+
+
+def _group_name(fields: dict[str, list[Any]]) -> bytes:
+    return fields.get(GROUP, [b""])[0]
+
+
+def _numbered(names: Iterable[bytes]) -> np.ndarray | None:
     firsts: dict[bytes, int] = {}
     numbers = np.array([firsts.setdefault(name, row) if name else row for row, name in enumerate(names)])
     return numbers if len(np.unique(numbers)) < len(numbers) else None

@@ -44,9 +44,7 @@ class PixelTally:
     def _add_overlap(self, predicted: np.ndarray, truth: np.ndarray) -> None:
         count = self.overlaps.shape[1]
         predicted, truth = predicted[truth < count].clip(0).astype(int), truth[truth < count]
-        hits, true, chosen = (
-            np.bincount(own, minlength=count)[:count] for own in (truth[truth == predicted], truth, predicted)
-        )
+        hits, true, chosen = (own[:count] for own in classification.class_counts(truth, predicted, count))
         self.overlaps += [hits, true + chosen - hits, true > 0]
 
 

@@ -36,7 +36,7 @@ def write(
     described = descriptions.read(dataset, split)
     if "label" in scores.answers:  # In a batch, an output of that name takes the truth's place.
         scores.answers["label"] = described.labels(classes)
-    scores = dataclasses.replace(scores, groups=descriptions.groups(dataset, split))
+    scores = dataclasses.replace(scores, groups=described.groups)
     found = scores.intervals_of(everything) | scores.widened_intervals()
     sliced = slices.score(scores, described.slices, found)
     for part in (part for part in sliced if part.by == BY_CLASS):  # For families such as accuracy/<class>.

@@ -45,10 +45,8 @@ class SharedClasses:
     def _overlaps(self, truth: np.ndarray, answer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_counted = np.isin(truth, self._shared)
         truth, answer = truth[is_counted], answer[is_counted]
-        hits, true, predicted = (
-            np.bincount(numbers, minlength=self._shared.max() + 1)[self._shared]
-            for numbers in (truth[truth == answer], truth, answer)
-        )
+        counts = classification.class_counts(truth, answer, self._shared.max() + 1)
+        hits, true, predicted = (own[self._shared] for own in counts)
         return hits, true + predicted - hits
 
 
