@@ -38,13 +38,14 @@ setup(
         "requests",
         "ruamel.yaml",
         "safetensors",
+        "scipy",
         "tifffile",
         "tqdm",
         "waitress>=3",
         "wheel",
     ],
     extras_require={
-        "benchmarks": ["dm-sonnet", "jax", "scipy", "torch==2.13.0", "transformers"],
+        "benchmarks": ["dm-sonnet", "jax", "torch==2.13.0", "transformers"],
         "dask": ["dask[distributed]"],
         # Google's current clients need a newer protobuf than TensorFlow 2.15 allows.
         "dataflow": [f"apache-beam[gcp]; {CURRENT_STACK}"],
@@ -71,7 +72,6 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "scipy",
             "selenium",
             "setuptools",
             f"tensorflow-serving-api==2.15.1; {ESTIMATOR_STACK}",

@@ -14,7 +14,9 @@ from pipeline.dataset import Dataset
 def read_split(data_dir: str, most: int | None = None) -> dict[str, np.ndarray]:
     dataset = Dataset.open(data_dir)
     count = min(most or dataset.count("train"), dataset.count("train"))
-    arrays = {name: np.empty((count, *shape), dataset.schema.dtype) for name, shape in dataset.schema.shapes.items()}
+    arrays = {
+        name: np.empty((count, *shape), dataset.schema.input.dtype) for name, shape in dataset.schema.shapes.items()
+    }
     arrays |= {"label": np.empty(count, np.int32)} if dataset.schema.classes else {}
     for row, example in enumerate(itertools.islice(dataset.examples("train"), count)):
         for name, array in arrays.items():

@@ -17,6 +17,7 @@ from ruamel.yaml import YAML, YAMLError
 from configs import migrations, schema
 from configs.errors import InputError, suggest
 from configs.schema import Config
+from configs.sections.models import registry
 from configs.text_keys import text_keys
 from configs.yaml_reader import check_depth, parse_yaml
 
@@ -207,9 +208,9 @@ def _check_names(tree: Tree) -> None:
     name = _model_name(tree)
     if name is None:
         raise InputError("The config names no model. Add `base: <preset>`, or set model.name.")
-    if ":" not in str(name) and str(name) not in schema.BUILT_IN_MODELS:
+    if ":" not in str(name) and str(name) not in schema.built_in_models():
         raise InputError(
-            f"model.name={name} is not a built-in model. {suggest(str(name), schema.BUILT_IN_MODELS)} "
+            f"model.name={name} is not a built-in model. {suggest(str(name), schema.built_in_models())} "
             "Name your own as file.py:Class or package.module:Class."
         )
     known = list(_known_keys(tree))
@@ -233,8 +234,10 @@ def _describe(error: ValidationError) -> str:
 
 def _check_consistency(config: Config) -> None:
     model, data = config.model, config.data
-    if model.kind not in (None, data.kind):
-        raise InputError(f"The model {model.name} trains on {model.kind}. Set data.kind={model.kind}.")
+    if data.kind not in (kinds := dict.fromkeys(task.kind for task in registry().TASKS)):
+        raise InputError(f"The config key data.kind cannot be {data.kind!r}. {suggest(data.kind, kinds)}")
+    if (task := registry().of_model(model.name)) and task.kind != data.kind:
+        raise InputError(f"The model {model.name} trains on {task.kind}. Set data.kind={task.kind}.")
     height, width = data.height_width
     if problem := model.size_problem(height, width):
         raise InputError(f"data.size is {height}x{width}, but {problem}. Change data.size or the model.")

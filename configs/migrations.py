@@ -91,8 +91,9 @@ def config(tree: Document) -> Document:
 
 def schema(document: Document) -> Document:
     """b4d5964 stored neither the fields' kinds nor how images were fitted and stored."""
-    omitted: Document = {"kinds": {}, "ignore_label": None, "colours": [], "fit": "stretch", "storage": "raw"}
-    return {**omitted, "interpolation": "bilinear", **document}
+    kinds = dict.fromkeys(document["shapes"], "numbers" if document["kind"] == "table" else "picture")
+    kinds |= {"label": "label"} if document["kind"] == "classes" else {}
+    return {"kinds": kinds, "colours": [], "fit": "stretch", "storage": "raw", "interpolation": "bilinear", **document}
 
 
 def manifest_schema(manifest: Document) -> Document:

@@ -11,8 +11,7 @@ from configs.sections.data import Data, Limits
 from configs.sections.evaluate import Evaluate
 from configs.sections.export import Export
 from configs.sections.gate import Gate
-from configs.sections.masks_model import Masks
-from configs.sections.models import BUILT_IN_MODELS, ModelSettings, NoModel, Photos, UserModel
+from configs.sections.models import ModelSettings, NoModel, UserModel, built_in_models
 from configs.sections.runtime import Runtime
 from configs.sections.training import Optimizer, Schedule, Train
 
@@ -44,7 +43,7 @@ class Config(Section):
 
 
 def model_section(name: object) -> type[ModelSettings]:
-    return BUILT_IN_MODELS.get(str(name), UserModel)
+    return built_in_models().get(str(name), UserModel)
 
 
 def check_divides(batch_size: int, replicas: int) -> None:
@@ -55,7 +54,7 @@ def check_divides(batch_size: int, replicas: int) -> None:
 
 
 def check_has_model(config: Config) -> None:
-    if isinstance(config.model, Photos | Masks) and config.augment != Augment():
+    if config.model.has_frozen_features and config.augment != Augment():
         raise InputError(
             f"The {config.model.name} model computes each photo's features once, so it cannot use the augment keys. "
             f"Remove them, or use --config={config.model.name}_finetune."

@@ -19,7 +19,7 @@ class TextKey(NamedTuple):
 @functools.cache
 def text_keys() -> dict[str, TextKey]:
     sections: list[tuple[str, type[schema.Section]]] = [("", schema.Config)]
-    sections += [("model.", model) for model in schema.BUILT_IN_MODELS.values()]
+    sections += [("model.", model) for model in schema.built_in_models().values()]
     found = {}
     for prefix, section in sections:
         for name, field in section.model_fields.items():

@@ -1,4 +1,4 @@
-"""Lists the runs and datasets that no version, no live job and not the latest run needs. --yes deletes them.
+"""Lists the runs, datasets and cached work that no version, live job or latest run needs. --yes deletes them.
 
 shardline clean --root=DIR [--yes]
 """
@@ -37,9 +37,15 @@ def _clean(values: flags.FlagValues, _: list[str]) -> None:
             _delete(folder)
         log.info("%10s MB  %s", f"{size / 1e6:,.1f}", folder)
         total += size
+    if cached := inventory.unneeded_in_cache(root, folders):
+        size = sum(entry.size for entry in cached)
+        for entry in cached if values.yes else ():
+            storage.remove(storage.join(root, places.CACHE, entry.name))
+        log.info("%10s MB  %s, in part", f"{size / 1e6:,.1f}", storage.join(root, places.CACHE))
+        total += size
     if values.yes and folders and places.is_root(root):  # The report lists the runs.
         report.refresh(root)
-    if not folders:
+    if not (folders or cached):
         log.info("Everything in %s is needed.", root)
     else:
         log.info("Freed %s MB." if values.yes else "Add --yes to delete these, and free %s MB.", f"{total / 1e6:,.1f}")

@@ -7,146 +7,20 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from configs import migrations
 from configs.errors import InputError
-from configs.schema import Data
-from pipeline.files import storage
+from pipeline.files import content_cache, storage
 from pipeline.formats import records
+from pipeline.schema import Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
-COLUMNS = "columns"  # In a record, the label table's other cells, as a JSON object.
-GROUP = "group"  # In a record, a name that it shares with its copies and its group. Empty or absent if it is alone.
 SPLITS = ("train", "val", "test")
 CURE = "Run `python -m pipeline.prepare` again with the same source and --data_dir."
-
-FieldKind = Literal["picture", "mask", "label", "labels", "numbers", "text"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Schema:
-    """What an example holds. Arrays are stored as raw little-endian bytes, row by row, or as JPEG and PNG files."""
-
-    kind: str
-    shapes: dict[str, tuple[int, ...]]  # Of the arrays, as a model is given them.
-    dtype: str = "uint8"  # Of pictures and numbers. A mask is always uint8.
-    classes: tuple[str, ...] = ()
-    kinds: dict[str, FieldKind] = dataclasses.field(default_factory=dict)  # Of every field that a model is given.
-    ignore_label: int | None = None  # The value in a mask that counts for nothing.
-    colours: tuple[tuple[int, ...], ...] = ()  # Of each class, where the source's masks were in colours.
-    fit: str = "stretch"
-    # Not compared: a model suits a dataset however it is stored.
-    interpolation: str = dataclasses.field(default="bilinear", compare=False)
-    storage: str = dataclasses.field(default="raw", compare=False)
-
-    def __post_init__(self) -> None:
-        if not self.kinds:
-            kinds = dict.fromkeys(self.shapes, "numbers" if self.kind == "table" else "picture")
-            added = {"classes": {"label": "label"}, "masks": {"mask": "mask"}}.get(self.kind, {})
-            object.__setattr__(self, "kinds", kinds | added)
-
-    @classmethod
-    def from_config(
-        cls, data: Data, *, dtype: str = "uint8", classes: Iterable[str] = (), has_several_labels: bool = False
-    ) -> "Schema":
-        image = (*data.height_width, data.channels)
-        shapes: dict[str, dict[str, tuple[int, ...]]] = {
-            "pairs": {"input": image, "target": (*data.height_width, data.target_channels or data.channels)},
-            "classes": {"image": image},
-            "masks": {"image": image, "mask": (*data.height_width, 1)},
-            "table": {"input": (2,), "target": (1,)},
-        }
-        return cls(
-            data.kind,
-            shapes[data.kind],
-            dtype,
-            tuple(classes),
-            {"image": "picture", "labels": "labels"} if has_several_labels else {},
-            fit=data.fit,
-            interpolation=data.interpolation,
-            storage="raw" if data.kind == "table" else data.storage,
-        )
-
-    @classmethod
-    def from_json(cls, document: dict[str, Any]) -> "Schema":
-        document = migrations.schema(document)
-        return cls(
-            document["kind"],
-            {name: tuple(shape) for name, shape in document["shapes"].items()},
-            document["dtype"],
-            tuple(document["classes"]),
-            colours=tuple(map(tuple, document["colours"])),
-            **{k: document[k] for k in ("kinds", "ignore_label", "fit", "interpolation", "storage")},
-        )
-
-    def like(self, data: Data) -> "Schema":
-        """The schema of `data`, completed with what only the examples can tell, as this one has it."""
-        is_several = data.kind == "classes" and "labels" in self.kinds
-        schema = Schema.from_config(data, dtype=self.dtype, classes=self.classes, has_several_labels=is_several)
-        if data.keep_aspect and isinstance(data.size, int) and self.shapes.keys() == schema.shapes.keys():
-            height, width = self.shapes[self.input_field][:2]
-            if height != width:  # The images chose the shape.
-                shapes = {name: (*self.shapes[name][:2], *shape[2:]) for name, shape in schema.shapes.items()}
-                schema = dataclasses.replace(schema, shapes=shapes)
-        return dataclasses.replace(schema, ignore_label=self.ignore_label, colours=self.colours)
-
-    @property
-    def input_field(self) -> str:
-        return next(iter(self.shapes))
-
-    @property
-    def holds_images(self) -> bool:
-        return self.kinds[self.input_field] == "picture"
-
-    @property
-    def white(self) -> int:
-        return int(np.iinfo(self.dtype).max)
-
-    @property
-    def specs(self) -> dict[str, tuple[tuple[int, ...], str]]:
-        """Each field's shape and type in a batch's row, before it is turned into floats."""
-        labels = {"label": ((), "int32"), "labels": ((len(self.classes),), "uint8")}
-        return {
-            name: labels.get(kind) or (self.shapes[name], "uint8" if kind == "mask" else self.dtype)
-            for name, kind in self.kinds.items()
-        }
-
-    @property
-    def example_bytes(self) -> int:
-        arrays = (spec for name, spec in self.specs.items() if self.kinds[name] != "label")
-        return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in arrays)
-
-    def fields_of(self, kind: FieldKind) -> list[str]:
-        return [name for name, own_kind in self.kinds.items() if own_kind == kind]
-
-    def describe(self) -> str:
-        fields = ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in self.shapes.items())
-        details = [fields, self.dtype, "cropped" * (self.fit == "crop"), "several labels" * ("labels" in self.kinds)]
-        return f"{self.kind} ({', '.join(filter(None, details))})"
-
-    def decode(self, payload: bytes) -> dict[str, Any]:
-        example = records.decode_example(payload, lists=self.fields_of("labels"))
-        example |= {name: example[name].decode() for name in ("id", GROUP) if name in example}
-        if COLUMNS in example:
-            example[COLUMNS] = json.loads(example[COLUMNS])
-        for name in self.shapes:
-            example[name] = self._decode_array(name, example[name])
-        return example
-
-    def _decode_array(self, name: str, content: bytes) -> np.ndarray:
-        is_mask, shape = self.kinds[name] == "mask", self.shapes[name]
-        if self.storage == "raw" or self.kinds[name] == "numbers":
-            return np.frombuffer(content, "uint8" if is_mask else self.dtype).reshape(shape).copy()
-        from pipeline.formats import images, masks  # Readers of raw datasets need no codecs.
-
-        pixels = images.decode(content, name=name, max_megapixels=math.inf)
-        if is_mask:
-            return masks.fit(pixels[..., 0], shape, self.fit)[..., None]
-        return np.array(images.to_depth(images.fit(pixels, shape, self.interpolation, self.fit), self.dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,7 +74,7 @@ class Dataset:
         hashes = {split: [shard.sha256 for shard in shards] for split, shards in self.splits.items()}
         parts: list[Any] = [hashes, schema.classes]
         if schema.storage != "raw" or schema.fit != "stretch" or {"mask", "labels"} & {*schema.kinds.values()}:
-            parts.append(dataclasses.asdict(schema))  # The same records give other examples at another size.
+            parts.append(schema.to_json())  # The same records give other examples at another size.
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     @property
@@ -218,10 +92,36 @@ class Dataset:
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         yield from map(self.schema.decode, self.payloads(split))
 
+    def fetch(self, split: str, rows: Iterable[int]) -> dict[int, dict[str, Any]]:
+        """Some examples by row number, as a batch holds them. Only the shards that have them are read."""
+        wanted, found, first = set(rows), dict[int, dict[str, Any]](), 0
+        for shard in self.shards(split):
+            if any(first <= row < first + shard.examples for row in wanted):
+                for row, payload in enumerate(records.unframe(read_checked(shard)), first):
+                    if row in wanted:
+                        example = self.schema.decode(payload)
+                        found[row] = example | self.schema.to_row(example)
+            first += shard.examples
+        return found
+
     def payloads(self, split: str) -> Iterator[bytes]:
         """Each example as a serialized tf.train.Example."""
         for shard in self.shards(split):
             yield from records.unframe(read_checked(shard))
+
+    def facts(self, split: str) -> content_cache.Table | None:
+        """For each record, its source's `name`, `size`, and hashes of its bytes and pixels: `key` and `digest`."""
+        shards = self.shards(split)
+        if self.manifest.get("format_version") == 2:
+            parts = [_facts_of_format_2(shard) for shard in shards]
+            return content_cache.join(parts) if all(parts) else None
+        return content_cache.read_table(facts_path(shards[0].path.rpartition("/")[0], split))
+
+    def input_keys(self, split: str) -> list[str]:
+        """A hash of what each record holds of its input."""
+        name = self.schema.input_field
+        inputs = (records.decode_features(payload)[name] for payload in self.payloads(split))
+        return [content_cache.key_of(own[0] if isinstance(own[0], bytes) else repr(own).encode()) for own in inputs]
 
     def verify(self, *, max_read_bytes: float = math.inf) -> None:
         """Checks that every shard is there, whole and unchanged.
@@ -262,6 +162,27 @@ def read_examples(data_dir: str, split: str) -> Iterator[dict[str, Any]]:
     Where the labels came from a table with other columns, `columns` holds those.
     """
     return Dataset.open(data_dir).examples(split)
+
+
+def facts_path(shard_folder: str, split: str) -> str:
+    return storage.join(shard_folder, f"facts-{split}.npz")
+
+
+def _facts_of_format_2(shard: Shard) -> content_cache.Table:
+    folder, _, name = shard.path.removesuffix(".tfrecord").rpartition("/")
+    row = np.dtype(
+        {
+            "names": ["key", "digest", "size"],
+            "formats": ["<u8", "<u8", ("<i4", 2)],
+            "offsets": [0, 16, 128],
+            "itemsize": 403,
+        }
+    )
+    with contextlib.suppress(OSError, ValueError):
+        (payload,) = records.unframe(storage.read_bytes(f"{folder}/facts/of-{name}"))
+        table = np.frombuffer(payload, row, shard.examples, len(shard.sha256) + 8)
+        return {"key": table["key"], "digest": table["digest"], "size": table["size"][:, ::-1]}
+    return {}
 
 
 def read_checked(shard: Shard) -> bytes:

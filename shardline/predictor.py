@@ -12,6 +12,7 @@ with warnings.catch_warnings():  # The YAML library adds filters as it loads.
     from configs.errors import InputError
     from pipeline.artifacts import places
     from pipeline.console.command import printable
+    from pipeline.fields import Text
     from pipeline.files import storage
     from pipeline.formats import images
     from trainer.kernels.runtime import load_tensorflow
@@ -57,58 +58,41 @@ class Predictor:
         Raises InputError for an input that cannot be used, and names it.
         """
         export = self._export
-        signature = inference.signature_for(export, full_resolution=full_resolution, flag="full_resolution=True")
-        kinds = export.kinds(signature)
+        route = inference.Route(export, full_resolution=full_resolution, flag="full_resolution=True")
         if not export.schema.holds_images:
             return dict(export.serve(self._numbers(inputs)))
         if batch_size is not None and batch_size < 1:
             raise InputError(f"batch_size is {batch_size}. Pass 1 or more.")
-        fitted = (
-            self._fitted(index, given, resize=not full_resolution) for index, given in enumerate(_several(inputs))
-        )
-        columns: dict[str, list[Any]] = {name: [] for name in sorted(kinds)}
-        for item, outputs in inference.predictions(
-            export, fitted, batch_size or export.config.evaluate.batch_per_replica, signature
-        ):
+        fitted = (self._fitted(index, given, route) for index, given in enumerate(_several(inputs)))
+        columns: dict[str, list[Any]] = {name: [] for name in route.task.outputs}
+        texts = route.task.outputs_like(Text)
+        for _, outputs in route.predict(fitted, batch_size or export.config.evaluate.batch_per_replica):
             for name, value in outputs.items():
-                if kinds[name] in inference.DRAWN_KINDS:
-                    value = np.array(inference.at_input_size(value, kinds[name], item.size, export))
-                elif kinds[name] == "text":
-                    value = self._text(name, value)
-                columns[name].append(value)
-        listed = (*inference.DRAWN_KINDS, "text")
-        return {name: column if kinds[name] in listed else np.array(column) for name, column in columns.items()}
+                columns[name].append(route.task.to_python(name, value) if name in texts else np.array(value))
+        return {name: own if name in (*texts, *route.spatial) else np.array(own) for name, own in columns.items()}
 
-    def _fitted(self, index: int, given: Any, *, resize: bool) -> inference.Fitted:
+    def _fitted(self, index: int, given: Any, route: inference.Route) -> inference.Fitted:
         config, name = self._export.config, f"Input {index}"
-        to_srgb = config.data.converts_profiles
         try:
             if isinstance(given, str | os.PathLike):
                 path = os.fsdecode(given)
-                name, most = f"{name} ({printable(path)})", config.limits.max_megapixels
-                content = storage.read_bytes(storage.normalize(path))
-                picture = images.read(content, name=printable(path), max_megapixels=most, apply_color_profile=to_srgb)
+                name = f"{name} ({printable(path)})"
+                picture = route.read(
+                    storage.read_bytes(storage.normalize(path)), printable(path), config.limits.max_megapixels
+                )
             elif isinstance(given, Image.Image):
-                picture = images.from_pillow(given, apply_color_profile=to_srgb)
+                picture = images.from_pillow(given, apply_color_profile=config.data.converts_profiles)
             elif isinstance(given, np.ndarray):
                 picture = images.from_array(given)
             else:
                 raise InputError(f"{name} is a {type(given).__name__}. Pass a path, a PIL image or a NumPy array.")
-            return inference.fitted(name, picture.pixels, self._export, resize=resize)
+            return route.fit(name, picture.pixels)
         except (images.UnreadableImageError, OSError) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"{name} cannot be used: {reason}.") from None
 
-    def _text(self, name: str, value: Any) -> Any:
-        if name == "class_names":
-            return inference.chosen_names(value)
-        if name == "classes" and self.classes:
-            return list(self.classes)  # The same strings in every row, not a copy of each.
-        texts = np.frompyfunc(lambda cell: cell.decode(errors="replace"), 1, 1)(np.array(value, object))
-        return texts if isinstance(texts, str) else texts.tolist()
-
     def _numbers(self, inputs: Any) -> np.ndarray:
-        shape = self._export.schema.shapes[self._export.schema.input_field]
+        shape = self._export.schema.input.shape
         wrong = InputError(f"This model takes numbers, not images. Pass a list of rows of {shape[0]} numbers.")
         try:
             numbers = np.asarray(inputs, np.float32)

@@ -10,7 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from configs.schema import Config
-from pipeline.dataset import FieldKind, Schema
+from pipeline.fields import Features, Field, FieldKind
+from pipeline.schema import Schema
+from pipeline.tasks.base import Measure
 
 Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
@@ -57,36 +59,14 @@ class Results:
     wants_intervals: bool = False  # Only of a final evaluation, so that those during training stay cheap.
 
 
-class Measure(abc.ABC):
-    """Metrics of a whole split that are no mean over its examples, such as mean IoU.
-
-    They follow from a few numbers kept for each example. So evaluation can work them out for any choice of examples,
-    which gives them intervals, slices and a baseline.
-    """
-
-    class_families: ClassVar[Mapping[str, str]] = {}  # {"miou": "iou"}: a class's slice shows iou/<class> as its miou.
-
-    @abc.abstractmethod
-    def keep(self, batch: Arrays) -> Arrays:
-        """From a batch with its predictions, small arrays with a row per example."""
-
-    @abc.abstractmethod
-    def values(self, kept: Arrays) -> dict[str, float]:
-        """Of some rows of what was kept, in which an example may come twice. NaN where a metric is undefined."""
-
-    def least_intervals(self, kept: Arrays) -> dict[str, tuple[float, float]]:
-        """What the intervals must cover. They come from resampling, which sees no doubt where nothing went wrong."""
-        return {}
-
-    def example_values(self, kept: Arrays) -> Arrays:
-        """Columns for examples.csv. One named as the ranking metric picks the worst examples."""
-        return {}
-
-
-def output_kind(name: str, value: tf.Tensor, declared: Mapping[str, FieldKind]) -> FieldKind:
-    """The one default, for outputs that their model does not declare: four dimensions make a picture."""
-    default: FieldKind = "text" if value.dtype == tf.string else "picture" if value.shape.rank == 4 else "numbers"
-    return declared.get(name, default)
+def output_fields(outputs: Tensors, declared: Mapping[str, FieldKind], schema: Schema) -> dict[str, Field]:
+    """An output that its model does not declare is an image if it has four dimensions."""
+    fields = {}
+    for name, value in outputs.items():
+        default = "text" if value.dtype == tf.string else "picture" if value.shape.rank == 4 else "numbers"
+        shape = tuple(value.shape[1:]) if value.shape.rank else ()
+        fields[name] = schema.output(declared.get(name, default), shape, value.dtype.name)
+    return fields
 
 
 class Model(abc.ABC):
@@ -96,7 +76,7 @@ class Model(abc.ABC):
     higher_is_better: ClassVar[bool] = False
     tie_breaking_metric: ClassVar[str | None] = None  # Between checkpoints that rank alike; lower is better.
     averages_views: ClassVar[bool] = False  # Whether predict() follows evaluate.test_time_augmentation.
-    output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_kind.
+    output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_fields.
 
     def __init__(self, config: Config, schema: Schema) -> None:
         self.config, self.schema = config, schema
@@ -118,6 +98,10 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
         """Values by name, one per example. Evaluation reports their means."""
+
+    def soft_predict(self, inputs: tf.Tensor) -> Tensors:
+        """As `predict`, but a mask may be a score for each class, which the export resizes before it chooses."""
+        return self.predict(inputs)
 
     def updates(self) -> list[Update]:
         return [Update("main", "loss", [w for network in self.networks.values() for w in network.trainable_weights])]
@@ -156,6 +140,8 @@ class FrozenFeatureModel(Model):
     in their place it is only the part that learns, and that is what is trained and evaluated.
     """
 
+    feature_dtype: ClassVar[str] = "float32"
+
     @property
     def takes_features(self) -> bool:
         return self.schema.input_field == FEATURES
@@ -173,7 +159,6 @@ class FrozenFeatureModel(Model):
         return features
 
     def feature_schema(self) -> Schema:
-        schema = self.schema
-        truths = {name: kind for name, kind in schema.kinds.items() if name != schema.input_field}
-        shapes: dict[str, tuple[int, ...]] = {FEATURES: (self.feature_width,)}
-        return Schema(schema.kind, shapes, "float32", schema.classes, {FEATURES: "numbers", **truths})
+        _, *truths = self.schema.fields.items()
+        fields = {FEATURES: Features((self.feature_width,), self.feature_dtype), **dict(truths)}
+        return dataclasses.replace(self.schema, fields=fields, storage="raw")

@@ -32,34 +32,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _predict(values: flags.FlagValues, beam_flags: list[str]) -> None:
     from pipeline.artifacts import exports, places
     from pipeline.files import storage
-    from trainer.serving.bulk import job
+    from trainer.serving import bulk
     from trainer.serving.prediction import Options
 
-    beam_options, is_elsewhere = None, False
+    beam_options = None
     if beam_flags:
         from pipeline.preparation import beam_runners
 
         beam_options = beam_runners.parse_options(beam_flags, [f"--{name}" for name in values])
-        is_elsewhere = not beam_runners.runs_locally(beam_options)
     if missing := [name for name in ("model", "input", "output_dir") if values[name].value is None]:
         raise InputError(f"--{missing[0]} is missing. Pass --model=ROOT --input=FILE_OR_DIR --output_dir=DIR.")
     if fixed := [text for text in values.set if not text.startswith(SETTABLE)]:
         raise InputError(f"--set={fixed[0]} is fixed by the export. Only limits.* and data.text_encoding can be set.")
     output_dir, folder = storage.normalize(values.output_dir), places.find_export(values.model)
-    if beam_options:
-        beam_runners.check_reachable(beam_options, output_dir, "--output_dir")
-    schema, config = exports.schema_and_config(folder, values.set)
+    _, config = exports.schema_and_config(folder, values.set)
     batch_size = values.batch_size or config.evaluate.batch_per_replica
-    order = job.Order(
-        export_folder=folder,
-        config=config,
-        schema=schema,
-        source=values.input,
-        options=Options(output_dir, values.full_resolution, batch_size, config.limits.max_megapixels),
-        beam_options=beam_options,
-        is_elsewhere=is_elsewhere,
-    )
-    job.carry_out(order)
+    options = Options(output_dir, values.full_resolution, batch_size, config.limits.max_megapixels)
+    bulk.predict(folder, config, values.input, options, beam_options)
 
 
 if __name__ == "__main__":

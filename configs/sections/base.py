@@ -28,7 +28,6 @@ Steps = Annotated[int, Field(gt=0, lt=2**31)]
 DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 RESNET_18 = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
 
-Kind = Literal["pairs", "classes", "masks", "table"]
 Fill = Literal["reflect", "constant", "nearest"]
 Interpolation = Literal["bilinear", "nearest"]
 
@@ -44,7 +43,9 @@ class ModelSettings(Section):
     """What every model's section has. The class attributes let a bad config fail before TensorFlow loads."""
 
     name: Fixed[str]
-    kind: ClassVar[Kind | None] = None
+    implementation: ClassVar[str] = ""  # As file:Class, in trainer/models.
+    has_frozen_features: ClassVar[bool] = False
+    tuned: ClassVar[tuple[str, ...]] = ()  # What a search varies: optimizers, for their rates, and --search values.
     optimizer_names: ClassVar[tuple[str, ...] | None] = ("main",)
 
     def size_problem(self, height: int, width: int) -> str | None:

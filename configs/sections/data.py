@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_serializer
 
 from configs.addresses import is_url, without_secrets
-from configs.sections.base import BelowOne, Fixed, Free, Interpolation, Kind, Section, Seed, Selecting, Share, Side
+from configs.sections.base import BelowOne, Fixed, Free, Interpolation, Section, Seed, Selecting, Share, Side
 from configs.sections.layout import Layout
+from configs.sections.models import registry
 
 
 class Limits(Section):
@@ -16,7 +17,7 @@ class Limits(Section):
 
 
 class Data(Layout):
-    kind: Fixed[Kind] = "pairs"
+    kind: Fixed[str] = "pairs"
     source: Free[str | None] = None
     size: Fixed[Side | tuple[Side, Side]] = 256
     channels: Fixed[Literal[1, 3]] = 3
@@ -41,8 +42,12 @@ class Data(Layout):
 
     @property
     def converts_profiles(self) -> bool:
-        """Only where colours are the result, unless the key says: the `encoded` signature cannot convert."""
-        return self.kind == "pairs" if self.apply_color_profile is None else self.apply_color_profile
+        default: bool = registry().of_kind(self.kind).converts_profiles
+        return default if self.apply_color_profile is None else self.apply_color_profile
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return (*self.height_width, self.channels)
 
     @property
     def height_width(self) -> tuple[int, int]:

@@ -18,7 +18,6 @@ FORMAT_VERSION = 1  # Of the galleries. A metrics.json has run_files' version, w
 FOLDER, EXAMPLES, MISTAKES = "evaluations", "examples.csv", "mistakes.json"
 SUSPECTS, SUSPECTS_GALLERY = "suspects.csv", "suspects.json"
 BY_CLASS, BY_SIZE = "class", "size"
-HANDED_BACK = "the input handed back"  # The baseline that a model of pairs is always set beside.
 CURE = "Delete it, and evaluate the run again."
 
 Interval = tuple[float, float]  # 95%
@@ -81,6 +80,7 @@ class Evaluation(Scored):
     data_digest: str = ""
     weights_digest: str = ""
     ranking_metric: str | None = None
+    deciding_metric: str | None = None  # On which it must beat its baseline, if not the ranking metric.
     higher_is_better: dict[str, bool] = {}  # Of the metrics whose direction is known, without their families.
     baseline: Metrics = {}  # For each metric, the best of `baselines`,
     baseline_names: dict[str, str] = {}  # and which that is, such as "the commonest class".
@@ -104,16 +104,6 @@ class Evaluation(Scored):
         """The metrics' names, the ranking one first, without families such as accuracy/<class>."""
         return sorted((name for name in self.metrics if "/" not in name), key=lambda name: name != self.ranking_metric)
 
-    def beside_baseline(self, ranking_metric: str) -> str:
-        """The metric that says whether the model beats its baseline.
-
-        DINOv2 hardly sees blur or noise. Where KID can tell neither the model's pictures nor the baseline's from the
-        real ones, a loss on it says nothing against the model.
-        """
-        own, rival = self.metrics.get("kid"), self.baseline.get("kid")
-        is_blind = own is not None and rival is not None and rival <= own <= 0
-        return "l1" if ranking_metric == "kid" and is_blind and self.baseline.get("l1") is not None else ranking_metric
-
     def find_slice(self, name: str | None) -> Slice | None:
         return next((part for part in self.slices if part.name == name), None)
 
@@ -131,8 +121,8 @@ class Evaluation(Scored):
 
 class Picture(_Stored):
     role: Literal["input", "prediction", "truth"]
-    kind: Literal["picture", "mask"]  # A mask is a grey PNG of class numbers at the input's size; 255 is ignored.
-    media_type: Literal["image/jpeg", "image/png"]
+    kind: str  # A mask is a grey PNG of class numbers at the input's size; 255 is ignored.
+    media_type: str
     encoded: str  # The file in base64, as a data: address takes it.
 
     @property

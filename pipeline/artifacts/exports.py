@@ -15,8 +15,9 @@ from configs.errors import InputError
 from configs.loader import build_config
 from configs.schema import Config
 from pipeline.console.command import log
-from pipeline.dataset import Schema
+from pipeline.fields import Field
 from pipeline.files import storage
+from pipeline.schema import Schema
 
 FORMAT_VERSION = 1
 GRAPH = "saved_model.pb"
@@ -73,6 +74,12 @@ def schema_and_config(folder: str, overrides: Iterable[str] = ()) -> tuple[Schem
     if not {"schema", "config"} <= description.keys():
         raise InputError(f"{folder} was not exported by Shardline: it has no {DESCRIPTION}.")
     return Schema.from_json(description["schema"]), build_config(description["config"], overrides)
+
+
+def outputs(folder: str, schema: Schema) -> dict[str, Field]:
+    """Without their shapes. 0.1.0 listed none, and each of its models but the classifiers output an image."""
+    kinds = describe(folder).get("outputs", {"output": "picture"})
+    return {name: schema.output(kind) for name, kind in kinds.items()}
 
 
 def content_digest(folder: str) -> str:

@@ -1,4 +1,4 @@
-"""What each metric means, which way is better, and how many of its digits are worth showing."""
+"""How a metric is described, and how many of its digits are worth showing."""
 
 import math
 from collections.abc import Sequence
@@ -12,41 +12,11 @@ class Meaning(NamedTuple):
     text: str
     lowest: float = 0
     highest: float = math.inf
+    is_rate: bool = False  # It is the share of examples that are right.
 
 
-def _share(text: str) -> Meaning:
+def share(text: str) -> Meaning:
     return Meaning(True, text, 0, 1)
-
-
-_NOT_INCEPTION = "It uses a frozen backbone's features, so it cannot be compared with published Inception figures."
-MEANINGS = {
-    "accuracy": _share("The share of examples that got the right class."),
-    "balanced_accuracy": _share("Accuracy with every class counting alike, however rare."),
-    "macro_f1": _share("The balance of precision and recall, with every class counting alike."),
-    "micro_f1": _share("The balance of precision and recall over all labels together."),
-    "mean_average_precision": _share("How well examples with a label rank above those without, averaged over labels."),
-    "average_precision": _share("How well examples with this label rank above those without."),
-    "log_loss": Meaning(False, "How surprised the model is by the truth. Confident mistakes cost the most."),
-    "miou": _share("The overlap of predicted and true pixels over their union, averaged over classes."),
-    "iou": _share("The overlap of predicted and true pixels over their union."),
-    "dice": _share("Twice the overlap of predicted and true pixels over their sum."),
-    "pixel_accuracy": _share("The share of pixels that got the right class."),
-    "wrong_pixels": Meaning(False, "How many pixels of a picture got the wrong class, at the model's size."),
-    "l1": Meaning(False, "The mean difference from the target, where black to white is 1. It rewards blur."),
-    "mse": Meaning(False, "The mean squared difference from the target."),
-    "pca_mse": Meaning(False, "The mse of PCA with a code of the same size, for comparison."),
-    "psnr": Meaning(True, "Closeness to the target's pixels, in decibels. It rewards blur."),
-    "ssim": Meaning(True, "Likeness to the target in local structure, where 1 is identical.", -1, 1),
-    "swd": Meaning(False, "How far the textures are from the targets' textures. It punishes blur."),
-    "kid": Meaning(False, f"How far the pictures are from looking like the targets. {_NOT_INCEPTION}", -math.inf),
-    "fid": Meaning(False, f"As kid, but it reads too high on few examples. {_NOT_INCEPTION}"),
-    "exact": _share("The share of answers that are right once rounded."),
-}
-
-
-def meaning(name: str) -> Meaning | None:
-    """Of a built-in metric, or of one of a family such as accuracy/<class>."""
-    return MEANINGS.get(name.partition("/")[0])
 
 
 def show(value: float | None, interval: Sequence[float] | None = None, examples: int = 0) -> str:

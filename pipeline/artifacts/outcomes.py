@@ -33,19 +33,6 @@ class Check(NamedTuple):
     is_warning: bool = False  # It passed, but the user must hear of it.
 
 
-class Difference(NamedTuple):
-    """The served model beside the new one, on the same examples."""
-
-    metric: str
-    higher_is_better: bool
-    examples: int
-    served: float | None
-    candidate: float | None
-    better: int | None  # On how many examples the new one is, where a single example has the metric.
-    worse: int | None
-    is_beyond_noise: bool  # At 95%.
-
-
 class Drift(NamedTuple):
     """One way in which the dataset was compared with the served model's."""
 

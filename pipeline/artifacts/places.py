@@ -9,7 +9,7 @@ from pipeline.artifacts import exports, saved_run, searches, trials
 from pipeline.files import locks, ownership, storage
 
 FORMAT_VERSION = 1
-DATA, MODEL, SERVING = "data", "model", "serving"
+DATA, MODEL, SERVING, CACHE = "data", "model", "serving", "cache"
 LATEST, REPORT, SERVER_CONFIG = "latest.json", "report.html", "serving.config"
 # Of a dataset or a run in a root. A folder that a person named is theirs.
 OWN_NAME = re.compile(rf"[0-9a-f]{{12}}(-\d+)?|{trials.FOLDER_NAME.pattern}")
@@ -22,6 +22,12 @@ _RUN_FILES = (
 
 def default_data_dir(config_name: str) -> str:
     return f"runs/datasets/{config_name}"
+
+
+def cache_for(data_dir: str) -> str:
+    """A root's datasets share one cache, and so do a default folder and its variants."""
+    owner = re.sub(rf"(/{DATA}/|(?P<default>/runs/datasets/[^/]+)-)[0-9a-f]{{12}}$", r"\g<default>", data_dir)
+    return storage.join(owner, CACHE)
 
 
 def find_run(path: str) -> str:

@@ -10,19 +10,11 @@ from pydantic import BaseModel, ValidationError
 
 from configs.errors import InputError
 from pipeline.files import storage
+from pipeline.statistics.shifts import Moments
 
 FORMAT_VERSION = 1
 FILE_NAME = "data_profile.json"
 _CURE = "Delete it; only a comparison of datasets needs it."
-
-
-class Moments(BaseModel):
-    """Of a number or a vector that was measured on each of `count` examples."""
-
-    count: int
-    mean: list[float]
-    variance: float  # Summed over a vector's parts.
-    dimensions: float = 1  # How many independent parts would vary as these do.
 
 
 class Space(BaseModel):

@@ -10,8 +10,9 @@ from configs.errors import InputError
 from configs.loader import build_config
 from configs.schema import Config
 from pipeline.artifacts.history import History
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.schema import Schema
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.json"
@@ -63,7 +64,10 @@ class SavedRun:
             raise InputError(f"{path} is incomplete ({error}). {cure}") from None
 
     def save(self, model_dir: str) -> None:
-        document = dataclasses.asdict(self) | {"config": self.config.model_dump(mode="json")}
+        document = dataclasses.asdict(self) | {
+            "config": self.config.model_dump(mode="json"),
+            "schema": self.schema.to_json(),
+        }
         storage.write_json(storage.join(model_dir, FILE_NAME), {"format_version": FORMAT_VERSION, **document})
 
 

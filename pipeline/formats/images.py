@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from configs.errors import InputError
 from pipeline.formats import color_profiles, decoding
 from pipeline.formats.recognition import SUFFIXES, UnreadableImageError
 from pipeline.formats.samples import Stored, by_rows, upright
 
-LUMA = (0.299, 0.587, 0.114)
 LEAST_16_BIT_WHITE = 2**14  # Below it, the values are most likely of 8 to 14 bits, and not those of a dark image.
 NEAR_BLACK = (
     "it is uint16 with no value near 65535, so this 8-bit model would see it as near black; "
@@ -32,12 +30,8 @@ class Picture:
     is_plain_jpeg: bool = False  # tf.io.decode_jpeg, with INTEGER_ACCURATE, gives these pixels from the same bytes.
 
 
-def read(
-    content: bytes, *, name: str, max_megapixels: float, apply_color_profile: bool = False, turn: bool = True
-) -> Picture:
-    """`turn=False` leaves the pixels as they lie in a JPEG or PNG, whatever its EXIF says."""
+def read(content: bytes, *, name: str, max_megapixels: float, apply_color_profile: bool = False) -> Picture:
     stored = decoding.decode(content, name=name, max_megapixels=max_megapixels)
-    stored = stored if turn else dataclasses.replace(stored, orientation=1)
     is_common_jpeg = stored.format == "JPEG" and _is_common_jpeg(content, *stored.samples.shape[:2])
     return _as_picture(stored, apply_color_profile, is_common_jpeg)
 
@@ -61,65 +55,29 @@ def from_array(array: np.ndarray) -> Picture:
     return _as_picture(Stored(samples, "", "rgb" if samples.shape[2] > 1 else "gray", array.itemsize * 8), False)
 
 
-def decode(content: bytes, *, name: str, max_megapixels: float) -> np.ndarray:
+def decode(content: bytes, *, name: str = "The image", max_megapixels: float = np.inf) -> np.ndarray:
     """Upright pixels with 1 or 3 channels, as uint8 or uint16, and any alpha laid over white."""
     return read(content, name=name, max_megapixels=max_megapixels).pixels
-
-
-def header_size(content: bytes, formats: list[str] | None = None) -> tuple[int, int]:
-    """Width and height as stored, with no pixel decoded."""
-    return decoding.size_of(content, formats)
-
-
-def centre_box(size: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, int, int, int]:
-    """Top, left, height and width of the largest centred box of whole pixels with `target`'s aspect ratio."""
-    (height, width), (target_height, target_width) = size[:2], target[:2]
-    box_height = max(1, min(height, width * target_height // target_width))
-    box_width = max(1, min(width, height * target_width // target_height))
-    return (height - box_height) // 2, (width - box_width) // 2, box_height, box_width
-
-
-def centre(pixels: np.ndarray, target: tuple[int, ...]) -> np.ndarray:
-    top, left, height, width = centre_box(pixels.shape, target)
-    return pixels[top : top + height, left : left + width]
-
-
-def fit(
-    pixels: np.ndarray, shape: tuple[int, ...], interpolation: str = "bilinear", how: str = "stretch"
-) -> np.ndarray:
-    """Converts to `shape`'s channels, and resizes all of the picture ("stretch") or its `centre` ("crop")."""
-    _refuse_floats(pixels)
-    height, width, channels = shape
-    if how == "crop":
-        pixels = centre(pixels, shape)
-    if pixels.shape[2] > channels:
-        pixels = by_rows(lambda rows: np.rint(rows @ np.array(LUMA, np.float32)).astype(rows.dtype)[..., None], pixels)
-    if pixels.shape[:2] != (height, width):
-        resample = Image.Resampling[interpolation.upper()]
-        if pixels.dtype == np.uint8:
-            pixels = np.asarray(to_pillow(pixels).resize((width, height), resample)).reshape(height, width, -1)
-        else:  # Pillow has no 16-bit colour, but its float planes hold every 16-bit value.
-            planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(pixels, 2, 0))
-            resized = (np.asarray(plane.resize((width, height), resample)) for plane in planes)
-            pixels = np.stack([np.rint(plane).astype(np.uint16) for plane in resized], axis=2)
-    return np.ascontiguousarray(np.broadcast_to(pixels, shape))
 
 
 def to_depth(pixels: np.ndarray, dtype: str) -> np.ndarray:
     """Rescales between uint8 and uint16, so that white stays white: 255 x 257 = 65535."""
     if pixels.dtype == dtype:
         return pixels
-    _refuse_floats(pixels)
     if dtype == "uint16":
         return pixels.astype(np.uint16) * np.uint16(257)
     return by_rows(lambda rows: np.rint(rows / 257).astype(np.uint8), pixels)
 
 
-def to_pillow(pixels: np.ndarray) -> Image.Image:
-    """An 8-bit picture of integer pixels, or of floats in 0-1."""
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """uint8, from integer pixels or from floats in 0-1."""
     if pixels.dtype.kind == "f":
-        pixels = np.rint(np.clip(pixels, 0, 1) * 255).astype(np.uint8)
-    pixels = to_depth(pixels, "uint8")
+        return np.asarray(np.rint(np.clip(np.nan_to_num(pixels), 0, 1) * 255), np.uint8)
+    return to_depth(pixels, "uint8")
+
+
+def to_pillow(pixels: np.ndarray) -> Image.Image:
+    pixels = to_8_bits(pixels)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
@@ -177,11 +135,6 @@ def _as_picture(stored: Stored, apply_color_profile: bool, is_common_jpeg: bool 
 def _for_codec(pixels: np.ndarray) -> np.ndarray:
     """NumPy leaves any stride on a side of one pixel, and imagecodecs refuses those."""
     return pixels.ravel().reshape(pixels.shape[:2] if pixels.shape[2] == 1 else pixels.shape)
-
-
-def _refuse_floats(pixels: np.ndarray) -> None:
-    if pixels.dtype.kind == "f":
-        raise InputError(f"Pixels must be uint8 or uint16, not {pixels.dtype}: floats in 0-1 would be read as black.")
 
 
 def _is_common_jpeg(content: bytes, height: int, width: int) -> bool:

@@ -45,16 +45,6 @@ def read(content: bytes, *, name: str, max_megapixels: float) -> Mask:
     return Mask(_values(samples), stored.palette, stored.notes)
 
 
-def fit(numbers: np.ndarray, shape: tuple[int, ...], how: str = "stretch") -> np.ndarray:
-    """Resizes to `shape`'s height and width as `images.fit` does. Each pixel takes the one under its centre."""
-    if how == "crop":
-        numbers = images.centre(numbers, shape)
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(numbers.shape, shape[:2], strict=False)
-    )
-    return numbers.take(rows, axis=0).take(columns, axis=1)
-
-
 def encode(numbers: np.ndarray) -> bytes:
     """A grey PNG, which any decoder reads back as the same numbers."""
     return _png(_to_pillow(numbers))

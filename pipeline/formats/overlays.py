@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pipeline.formats import images, masks, sheets
+from pipeline.formats import geometry, images, masks, sheets
 from pipeline.formats.samples import by_rows
 
 OPACITY = 0.5
@@ -31,7 +31,7 @@ def overlay(picture: np.ndarray, numbers: np.ndarray, colours: Colours = None) -
     `picture` has 1 or 3 channels, of integers or of floats in 0-1. `numbers` may have a last axis of 1.
     """
     pixels, table = np.asarray(images.to_pillow(picture).convert("RGB")), masks.palette(colours)
-    fitted = masks.fit(numbers.reshape(*numbers.shape[:2], 1).astype(np.uint8), pixels.shape)
+    fitted = geometry.resize(np.atleast_3d(numbers).astype(np.uint8), pixels.shape, "nearest")
 
     def blend(rows: np.ndarray) -> np.ndarray:
         below, own = rows[..., :3], rows[..., 3]
@@ -62,11 +62,6 @@ def with_legend(pixels: np.ndarray, entries: Sequence[Entry]) -> np.ndarray:
     whole = np.full((height + strip.height, strip.width, 3), 255, np.uint8)
     whole[:height, :width], whole[height:] = pixels, strip
     return whole
-
-
-def draw(picture: np.ndarray, numbers: np.ndarray, classes: Sequence[str], colours: Colours = None) -> np.ndarray:
-    """The overlay with its legend."""
-    return with_legend(overlay(picture, numbers, colours), legend(numbers, classes, colours))
 
 
 def _draw_legend(entries: Sequence[Entry], width: int) -> Image.Image:

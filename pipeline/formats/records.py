@@ -1,6 +1,7 @@
 """TFRecord framing and tf.train.Example, without TensorFlow, so that Beam workers stay small."""
 
 import functools
+import hashlib
 import io
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,7 +13,8 @@ from google.protobuf.message import DecodeError
 
 from pipeline.formats import messages
 
-Features = Mapping[str, bytes | int | Sequence[int]]
+Feature = bytes | float | Sequence[float]
+Features = Mapping[str, Feature]
 
 MAX_RECORD_BYTES = 2**31 - 1  # Protobuf's limit on one message.
 
@@ -67,7 +69,7 @@ def encode_example(features: Features) -> bytes:
 
 
 def encode_examples(columns: Mapping[str, Sequence[Any]]) -> list[bytes]:
-    """An example for each row. A column holds bytes, integers or lists of integers.
+    """An example for each row. A column holds bytes, integers, floats, or lists of either.
 
     What precedes a value on the wire depends only on its name and length, so protobuf is asked once for each.
     That takes 0.06 s for MNIST's 70,000 rows, where a message for each row takes 0.48 s.
@@ -104,12 +106,22 @@ def decode_features(payload: bytes) -> dict[str, list[Any]]:
     }
 
 
-def _entry(name: str, value: bytes | int | Sequence[int]) -> bytes:
+def digest_of(*buffers: Any) -> int:
+    """64 bits that tell examples apart. Stored profiles hold them, so it must not change."""
+    digest = hashlib.sha256()
+    for buffer in buffers:
+        digest.update(buffer)
+    return int.from_bytes(digest.digest()[:8], "little")
+
+
+def _entry(name: str, value: Feature) -> bytes:
     features = _MESSAGES["Features"]()
     feature = features.feature.add(key=name).value
-    values = feature.bytes_list if isinstance(value, bytes) else feature.int64_list
+    cells = value if isinstance(value, tuple) else [value]
+    numbers = feature.float_list if any(isinstance(cell, float) for cell in cells) else feature.int64_list
+    values = feature.bytes_list if isinstance(value, bytes) else numbers
     values.SetInParent()  # An empty list still says what it is a list of.
-    values.value.extend(value if isinstance(value, tuple) else [value])
+    values.value.extend(cells)
     return bytes(features.SerializeToString())
 
 

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from configs.schema import Config
+from pipeline import tasks
 from pipeline.formats import decoding
 from pipeline.formats.recognition import UnreadableImageError
 from pipeline.sources.items import FileExample
@@ -20,7 +21,8 @@ LEAST_SIDE = 32
 def fitted_to(examples: list[FileExample], config: Config) -> Config:
     """The config with a data.size of about the same area, in the shape that most of the images have."""
     data, ratios = config.data, []
-    if not (data.keep_aspect and data.kind != "pairs" and data.fit == "stretch" and isinstance(data.size, int)):
+    is_one_image = len(tasks.of_kind(data.kind).schema_for(data).images) == 1
+    if not (data.keep_aspect and is_one_image and data.fit == "stretch" and isinstance(data.size, int)):
         return config
     for example in heapq.nsmallest(SAMPLE, examples, key=lambda example: example.files[0].checksum or "~"):
         with contextlib.suppress(OSError, UnreadableImageError):  # The job reports such a file.

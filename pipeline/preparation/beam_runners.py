@@ -1,6 +1,7 @@
 """What every Beam job of ours shares: its flags, its runner, and what its failure says."""
 
 import contextlib
+import copy
 import importlib.util
 import io
 import os
@@ -14,7 +15,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from configs.errors import CommandError, InputError, suggest
+from configs.errors import InputError, StoppedError, suggest
 from pipeline.console import processes
 from pipeline.console.command import check_not_stopped, is_verbose
 from pipeline.files import storage
@@ -54,6 +55,17 @@ def check_reachable(options: PipelineOptions, folder: str, flag: str) -> None:
         raise InputError(f"Dataflow's workers cannot reach {folder}. Pass {flag}=gs://BUCKET/PATH.")
 
 
+def with_workers(options: PipelineOptions | None, count: int, wants_processes: bool) -> PipelineOptions:
+    """A copy, with this many local workers unless a flag says otherwise."""
+    options = copy.deepcopy(options) if options else parse_options([])
+    direct, stated = options.view_as(pipeline_options.DirectOptions), {f.partition("=")[0] for f in options._flags}
+    if runs_locally(options) and "--direct_num_workers" not in stated:
+        direct.direct_num_workers = count
+    if runs_locally(options) and "--direct_running_mode" not in stated and direct.direct_num_workers != 1:
+        direct.direct_running_mode = "multi_processing" if wants_processes else "multi_threading"
+    return options
+
+
 def new_pipeline(options: PipelineOptions, work_folder: str, scratch: str, *, predicts: bool = False) -> beam.Pipeline:
     """Completes the options. Remote workers get our code as a wheel, which needs TensorFlow if the job `predicts`."""
     given = options.get_all_options(drop_default=True)
@@ -74,8 +86,13 @@ def new_pipeline(options: PipelineOptions, work_folder: str, scratch: str, *, pr
         ) from None
 
 
-def carry_out(pipeline: beam.Pipeline, options: PipelineOptions, failure_path: str) -> None:
-    """A worker that fails leaves its message at `failure_path`, since not every runner passes one on."""
+def carry_out(
+    pipeline: beam.Pipeline, options: PipelineOptions, function: Any, names: Sequence[str], failure_path: str
+) -> None:
+    """Calls `function` on each name. A worker that fails leaves its message at `failure_path`."""
+    is_alone = runs_locally(options) and options.view_as(pipeline_options.DirectOptions).direct_num_workers == 1
+    pipeline | "Calls" >> beam.Create(names, reshuffle=not is_alone) | "Perform" >> beam.Map(function)
+    storage.remove(failure_path)
     check_not_stopped()
     result = None
     try:
@@ -85,9 +102,7 @@ def carry_out(pipeline: beam.Pipeline, options: PipelineOptions, failure_path: s
         if result is not None and not runs_locally(options):
             with contextlib.suppress(Exception):  # A job that nobody waits for would still be billed.
                 result.cancel()
-        if isinstance(error, InputError):  # Beam has added its step's name.
-            raise InputError(str(error).partition(" [while running ")[0]) from None
-        if isinstance(error, CommandError) or not isinstance(error, Exception):
+        if isinstance(error, StoppedError) or not isinstance(error, Exception):
             raise
         with contextlib.suppress(FileNotFoundError):
             raise InputError(storage.read_bytes(failure_path).decode()) from None

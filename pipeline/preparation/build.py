@@ -1,8 +1,7 @@
-"""Makes a dataset from a source: plan, run the job, check the result, and write the manifest last."""
+"""Makes a dataset from a source: decode, split, write the shards, and write the manifest last."""
 
 import collections
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
@@ -10,23 +9,25 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from configs.errors import CommandError, InputError
 from configs.schema import Config
+from pipeline import tasks
+from pipeline.artifacts import places
 from pipeline.console.command import check_not_stopped, log
-from pipeline.dataset import MANIFEST, Dataset
-from pipeline.files import locks, ownership, storage
+from pipeline.dataset import FORMAT_VERSION, MANIFEST, Dataset
+from pipeline.files import content_cache, locks, ownership, storage
+from pipeline.files.content_cache import Cache
 from pipeline.formats import decoding
-from pipeline.preparation import aspect, findings, reuse, summary, survey
-from pipeline.preparation.plan import Chunk, Plan, plan_arrays
+from pipeline.preparation import aspect, loading, manifest, sharding, splitting, summary
+from pipeline.preparation.workers import Workers
 from pipeline.sources import download
-from pipeline.sources.items import Contents, FileExample, SourceFile
+from pipeline.sources.items import Contents
 from pipeline.sources.source import Source, locate, read_contents
 
 # Raise this when the same source and settings should give other bytes.
-STAGE_VERSION = 3
+STAGE_VERSION = 4
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
@@ -82,47 +83,48 @@ def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
 def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_options: Any) -> Dataset:
     work_name = f".work-{uuid.uuid4().hex[:12]}"
     with _scratch_folder(data_dir, work_name) as scratch:
+        workers = Workers(beam_options, scratch, storage.join(data_dir, work_name), "--data_dir")
         contents = read_contents(source, config, scratch)
-        listed = [rejection._asdict() for rejection in contents.rejected]
-        findings.check_losses(listed, len(contents.examples), config)
+        manifest.check_losses(contents.rejected, len(contents.examples), config)
         _check_public_counts(source, contents)
-        config = aspect.fitted_to(contents.examples, config)
-
-        from pipeline.preparation import beam_job, beam_runners  # Slow to import, so bad input is refused first.
-
-        options = beam_options or beam_runners.parse_options([])
-        beam_runners.check_reachable(options, data_dir, "--data_dir")
-        work_folder = scratch if beam_runners.runs_locally(options) else storage.join(data_dir, work_name)
-
-        def run(chunks: list[Chunk], job: Plan) -> None:
-            is_remote = storage.is_remote(work_folder)
-            beam_job.run(_with_files_uploaded(chunks, work_folder) if is_remote else chunks, job, options, scratch)
-
-        job = Plan(
-            config,
-            work_folder,
-            storage.join(data_dir, f"shards-{wanted[:12]}"),
-            counts={},
-            has_several_labels=contents.has_several_labels,
-            has_columns=any(example.columns for example in contents.examples),
-        )
-        reuse_key = reuse.reuse_key(config, STAGE_VERSION)
-        stored = reuse.find_stored(contents.examples, data_dir, wanted, reuse_key)
-        if reused := sum(len(part.rows) for part in stored):
-            log.info("%s of %s examples were decoded before.", f"{reused:,}", f"{len(contents.examples):,}")
-        ties = None
-        if survey.is_needed(contents, job):
-            surveyed = survey.take(contents, stored, job, run)
-            listed = sorted(listed + surveyed.rejected, key=lambda item: item["name"])
-            findings.check_losses(listed, len(surveyed.examples) - len(surveyed.rejected), config)
-            chunks, job, ties = survey.lay_out(surveyed, contents, job)
-        else:
-            chunks, counts = plan_arrays(contents.blocks, config, work_folder)
-            job = dataclasses.replace(job, counts=counts)
-        run(chunks, job)
+        job = aspect.fitted_to(contents.examples, config), contents, data_dir, wanted, workers
+        try:
+            described = _write(*job)
+        except content_cache.LostError:  # The cache has dropped what was damaged, so that is decoded again.
+            if not contents.examples:
+                raise
+            described = _write(*job)
         source.check_at_rest(contents)
-        origin = {"fingerprint": wanted, "reuse_key": reuse_key, "synthetic": source.is_synthetic}
-        return Dataset(data_dir, origin | findings.describe(job, chunks, contents, listed, ties))
+    origin = {"format_version": FORMAT_VERSION, "fingerprint": wanted, "synthetic": source.is_synthetic}
+    return Dataset(data_dir, origin | described)
+
+
+def _write(config: Config, contents: Contents, data_dir: str, wanted: str, workers: Workers) -> dict[str, Any]:
+    """Writes the shards, and returns most of the manifest."""
+    data, task_type = config.data, tasks.of_kind(config.data.kind, contents.truth)
+    task = task_type(task_type.schema_for(data, contents.classes), {})
+    recipe = loading.CACHE_NAME, loading.recipe(task, config, STAGE_VERSION), wanted[:12]
+    if contents.examples:
+        splitting.check_has_train({example.split for example in contents.examples})  # Refuses before the work.
+        loaded = loading.load_files(
+            contents.examples, task, config, Cache(places.cache_for(data_dir), *recipe), workers
+        )
+    else:
+        is_published = data.val_split == "hash" and data.storage == "raw"
+        loaded = loading.load_arrays(contents, task, Cache(workers.folder, *recipe), wants_thumbnails=not is_published)
+    manifest.check_losses(contents.rejected + loaded.rejected, len(loaded.examples), config)
+    splitting.check_has_train({example.split for example in loaded.examples})
+    manifest.check_classes(contents, loaded, config)
+    annotations = task.annotate([example.classes for example in loaded.examples], loaded.extras(), data)
+    schema = task_type.schema_for(data, annotations.classes, annotations.colours)
+    schema = schema.at_depth("uint16" if loaded.table["is_deep"].any() else "uint8")
+    assigned = splitting.assign(loaded.examples, loaded.table, annotations.strata, contents.classes, data)
+    folder = storage.join(data_dir, f"shards-{wanted[:12]}")
+    return {
+        "settings": data.model_dump(mode="json", exclude={"source"}),
+        "splits": sharding.write(loaded, assigned, annotations.values, task_type(schema, {}), data, folder, workers),
+        **manifest.describe(schema, contents, loaded, annotations, assigned),
+    }
 
 
 @contextlib.contextmanager
@@ -145,23 +147,6 @@ def _check_public_counts(source: Source, contents: Contents) -> None:
         )
 
 
-def _with_files_uploaded(chunks: list[Chunk], work_folder: str) -> list[Chunk]:
-    """Remote workers cannot read this machine's disk."""
-
-    def upload(file: SourceFile) -> SourceFile:
-        if storage.is_remote(file.path) or not os.access(file.path, os.R_OK):
-            return file
-        path = storage.join(work_folder, "source", hashlib.sha256(os.fsencode(file.path)).hexdigest())
-        storage.copy_in(file.path, path)
-        return file._replace(path=path)
-
-    def upload_all(example: FileExample) -> FileExample:
-        return example._replace(files=tuple(map(upload, example.files)))
-
-    with ThreadPoolExecutor(8) as pool:
-        return [c if c.stored else c._replace(examples=tuple(pool.map(upload_all, c.examples))) for c in chunks]
-
-
 def _remove_unlisted(data_dir: str) -> None:
     """Removes our work folders, killed jobs' too, and the shard folders that the manifest doesn't name."""
     dataset = Dataset.find(data_dir)
@@ -172,13 +157,19 @@ def _remove_unlisted(data_dir: str) -> None:
         folder = storage.join(data_dir, name)
         if dataset is None or not dataset.shards("train")[0].path.startswith(f"{folder}/"):
             storage.remove_tree(folder)
+    # No `clean` looks after a cache outside a root, so it keeps only the images that the dataset holds.
+    cache = storage.join(data_dir, places.CACHE)
+    for entry in content_cache.unneeded(cache, [dataset.manifest["fingerprint"][:12]]) if dataset else ():
+        if entry.name.startswith(loading.CACHE_NAME):
+            storage.remove(storage.join(cache, entry.name))
 
 
 @contextlib.contextmanager
 def _removed_if_left_empty(data_dir: str) -> Iterator[None]:
+    is_new = not os.path.exists(os.path.join(data_dir, places.CACHE))
     try:
         yield
     except InputError:
-        if os.path.isdir(data_dir) and os.listdir(data_dir) == [locks.LOCK_NAME]:
+        if os.path.isdir(data_dir) and {*os.listdir(data_dir)} <= {locks.LOCK_NAME, *([places.CACHE] * is_new)}:
             storage.remove_tree(data_dir)
         raise

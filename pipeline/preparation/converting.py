@@ -1,156 +1,135 @@
-"""Turns one example's files into what is stored of it, and the facts about it."""
+"""What a worker does: decodes each file once, and caches what a record will hold of it, with facts about it."""
 
+import json
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from configs.schema import Config
-from pipeline.dataset import Schema
-from pipeline.formats import images, mask_classes, masks
-from pipeline.preparation import facts
+from pipeline.files import content_cache
+from pipeline.files.content_cache import Cache, Table
+from pipeline.formats import geometry, images
+from pipeline.formats.records import digest_of
+from pipeline.schema import Schema
 from pipeline.sources.items import FileExample, Rejection
+from pipeline.tasks.base import Task
 
 ASPECT_TOLERANCE = 0.02
-# Up to this many times the needed side, a picture keeps its size. That covers 500x375 photos at 224.
-KEPT_SCALE = 2
+KEPT_AREA = 4  # A JPEG up to this many times the needed area stays as it is. That covers 500x375 photos at 224.
 METADATA_BYTES = 2**16  # A JPEG with more than this beyond its raw pixels carries something else, such as a video.
-SMALL_NUMBER, FEW_VALUES = 64, 32
+THUMBNAIL_SIDE = 16
 
 
-class Converted(NamedTuple):
-    contents: dict[str, bytes]
-    row: np.ndarray  # One facts.ROW.
-    extra: dict[str, Any]
+def key_of(example: FileExample) -> str:
+    return content_cache.key_of(" ".join(str(file.checksum) for file in example.files).encode())
 
 
-class _Picture(NamedTuple):
-    pixels: np.ndarray
-    is_lossy: bool = False
-    jpeg: bytes | None = None  # The file, if TensorFlow reads it as we do.
-
-
-def convert_files(example: FileExample, schema: Schema, config: Config) -> Converted | Rejection:
-    pictures, mask, notes = [], None, []
-    is_halved, limit = len(example.files) < len(schema.shapes), config.limits.max_megapixels
-    for index, (file, kind) in enumerate(zip(example.files, schema.kinds.values(), strict=False)):
-        try:
-            content = file.read()
-            if kind == "mask":
-                mask = masks.read(content, name=file.name, max_megapixels=limit)
-                notes += [(index, note) for note in mask.notes]
-            else:
-                to_srgb = config.data.converts_profiles
-                read = images.read(content, name=file.name, max_megapixels=limit, apply_color_profile=to_srgb)
-                notes += [(index, note) for note in read.notes]
-                parts = _halves(read.pixels, config.data.input_side) if is_halved else [read.pixels]
-                jpeg = content if read.is_plain_jpeg and not is_halved else None
-                pictures += [_Picture(pixels, _is_lossy(content), jpeg) for pixels in parts]
-        except (images.UnreadableImageError, OSError) as error:
-            reason = f"it cannot be opened ({error.strerror})" if isinstance(error, OSError) else str(error)
-            return Rejection(file.name, example.id, example.split, reason)
-    converted = _convert(pictures, mask, schema)
-    converted.row["key"] = facts.key_of([file.checksum for file in example.files])
-    converted.row["is_halved"] = is_halved
-    if len(pictures) == 2 and not is_halved:
-        converted.row["looks_like_mask"] = _looks_like_mask(pictures[1].pixels, content)
-    if notes:
-        converted.extra["notes"] = notes
-    return converted
-
-
-def read_input(example: FileExample, config: Config, to_srgb: bool) -> np.ndarray:
-    file, limit = example.files[0], config.limits.max_megapixels
-    pixels = images.read(file.read(), name=file.name, max_megapixels=limit, apply_color_profile=to_srgb).pixels
-    return (
-        _halves(pixels, config.data.input_side)[0]
-        if len(example.files) == 1 and config.data.kind == "pairs"
-        else pixels
-    )
-
-
-def convert_arrays(arrays: Sequence[np.ndarray], schema: Schema) -> Converted:
-    return _convert([_Picture(pixels) for pixels in arrays], None, schema)
-
-
-def stored_size(size: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, int]:
-    """An encoded picture's height and width: its own, or if that is far too much, the least that covers `shape`."""
-    height, width = size[:2]
-    if height <= KEPT_SCALE * shape[0] or width <= KEPT_SCALE * shape[1]:
-        return height, width
-    return max(shape[0], math.ceil(height * shape[1] / width)), max(shape[1], math.ceil(width * shape[0] / height))
-
-
-def _convert(pictures: list[_Picture], mask: masks.Mask | None, schema: Schema) -> Converted:
-    contents, row, extra = {}, np.zeros((), facts.ROW), dict[str, Any]()
-    for index, (name, picture) in enumerate(zip(schema.shapes, pictures, strict=False)):
-        shape = schema.shapes[name]
-        if schema.storage == "encoded":
-            contents[name], whole = _encode(picture, shape, schema.interpolation)
-            fitted = images.fit(whole, shape, schema.interpolation, schema.fit)
+def convert_files(examples: Sequence[FileExample], task: Task, config: Config, cache: Cache) -> list[Rejection]:
+    keys, values, tables, rejected = [], [], [], []
+    for example in examples:
+        result = _convert(example, task, config)
+        if isinstance(result, Rejection):
+            rejected.append(result)
         else:
-            fitted = whole = images.fit(picture.pixels, shape, schema.interpolation, schema.fit)
-            contents[name] = fitted.tobytes()
-        row["sums"][index, : shape[2]] = facts.channel_sums(fitted)
-        row["sizes"][index] = picture.pixels.shape[1::-1]
-        row["is_deep"] |= fitted.itemsize == 2
-    # Of a pair, the target: it is what a model could learn by heart.
-    row["thumbnail"] = facts.thumbnail(whole)
-    row["digest"] = facts.digest_of(*(np.ascontiguousarray(picture.pixels) for picture in pictures))
-    first, second = pictures[0].pixels, pictures[-1].pixels if mask is None else mask.values
-    aspects = [pixels.shape[1] / pixels.shape[0] for pixels in (first, second)]
-    if max(aspects) / min(aspects) > 1 + ASPECT_TOLERANCE:
-        sizes = [f"{name} is {p.shape[1]}x{p.shape[0]}" for name, p in zip(schema.shapes, (first, second), strict=True)]
-        extra["aspects"] = f"aspect ratios differ: the {sizes[0]} and the {sizes[1].replace(' is', '')}"
-    if mask is not None:
-        contents["mask"] = _ranked_mask(mask, first.shape, schema, extra)
-    row["stored_bytes"] = sum(map(len, contents.values()))
-    return Converted(contents, row, extra)
+            keys.append(key_of(example))
+            values.append(result[0])
+            tables.append(result[1])
+    if keys:
+        cache.put(keys, values, content_cache.join(tables))
+    return rejected
 
 
-def _encode(picture: _Picture, shape: tuple[int, ...], interpolation: str) -> tuple[bytes, np.ndarray]:
-    """The file to store, and its pixels. Only what was lossy is stored as a JPEG."""
-    pixels, size = picture.pixels, stored_size(picture.pixels.shape, shape)
-    if picture.jpeg and size == pixels.shape[:2] and len(picture.jpeg) <= pixels.nbytes + METADATA_BYTES:
-        return picture.jpeg, pixels
-    pixels = images.fit(pixels, (*size, min(pixels.shape[2], shape[2])), interpolation)
-    if picture.is_lossy and pixels.dtype == np.uint8 and interpolation != "nearest":
-        content = images.encode(pixels, "stored.jpg")
-        return content, images.decode(content, name="stored.jpg", max_megapixels=math.inf)
-    return images.encode(pixels, "stored.png"), pixels
+def convert_arrays(
+    arrays: Sequence[np.ndarray], schema: Schema, *, wants_thumbnails: bool, kept: Sequence[int] = ()
+) -> tuple[list[list[bytes]], Table]:
+    """From a batch for each image field to each field's stored bytes. A field in `kept` is left to its source file."""
+    count, stored = len(arrays[0]), list[list[bytes]]()
+    facts: Table = {
+        "digest": np.fromiter(
+            map(digest_of, *map(np.ascontiguousarray, arrays)), np.uint64, count
+        ),  # Of the source's pixels.
+        "sizes": np.zeros((count, 2, 2), np.int32),  # [image, (height, width)] in the source, or zeros.
+        "moments": np.zeros((count, 2, 3, 2)),  # [image, channel, (mean, mean square)], where white is 1.
+        "is_deep": np.full(count, any(batch.itemsize == 2 for batch in arrays)),
+    }
+    if not schema.holds_images:
+        return [_rows(batch) for batch in arrays], facts
+    for index, (batch, field) in enumerate(zip(arrays, schema.images.values(), strict=True)):
+        fitted = batch
+        if batch.shape[1:] != field.shape:
+            fitted = np.stack([geometry.fit(own, field.shape, schema.interpolation, schema.fit) for own in batch])
+        if index in kept or schema.storage == "raw":
+            stored.append([b""] * count if index in kept else _rows(fitted))
+        else:  # A reader fits it, so an image that is smaller than the model's stays small.
+            stored.append(list(map(images.encode_quickly, batch if batch.size < fitted.size else fitted)))
+        facts["sizes"][:, index] = batch.shape[1:3]
+        for channel, plane in enumerate(np.moveaxis(fitted.reshape(count, -1, field.shape[2]), 2, 0)):
+            sums = np.stack([plane.sum(1, np.uint64), np.square(plane, dtype=np.uint32).sum(1, np.uint64)], axis=1)
+            facts["moments"][:, index, channel] = (
+                sums / plane.shape[1] / float(np.iinfo(plane.dtype).max) ** np.array([1, 2])
+            )
+    if wants_thumbnails:  # Of a pair, the target's: it is what a model could learn by heart.
+        facts["thumbnail"] = np.stack(list(map(_thumbnail, fitted)))
+    return stored, facts
 
 
-def _ranked_mask(mask: masks.Mask, picture_size: tuple[int, ...], schema: Schema, extra: dict[str, Any]) -> bytes:
-    """Each pixel's rank among this mask's values, which go into `extra`: the classes depend on all the other masks."""
-    found, shape = mask_classes.found_in(mask), schema.shapes["mask"]
-    known = np.array(sorted(found.values)[: masks.IGNORED + 1])  # More than these end the job in any case.
-    # On its picture's grid, so that whatever crops one crops the other alike.
-    aligned = masks.fit(mask.values, stored_size(picture_size, shape) if schema.storage == "encoded" else picture_size)
-    ranks = np.searchsorted(known, aligned).clip(max=len(known) - 1).astype(np.uint8)
-    fitted = masks.fit(ranks, shape, schema.fit)
-    extra |= {"mask": found.to_json(), "pixels": np.bincount(fitted.ravel(), minlength=len(known)).tolist()}
-    return masks.encode(ranks) if schema.storage == "encoded" else fitted.tobytes()
+def read_images(example: FileExample, task: Task, config: Config) -> list[np.ndarray]:
+    """Upright, at their own sizes, one for each image field."""
+    read = [_read(file.read(), file.name, config).pixels for file in example.files[: len(task.schema.images)]]
+    return task.arrange(read, b"", config.data)[0]
 
 
-def _halves(pixels: np.ndarray, input_side: str) -> list[np.ndarray]:
-    half = pixels.shape[1] // 2
-    if not half:
-        raise images.UnreadableImageError("it is too narrow to hold two pictures side by side")
-    halves = [pixels[:, :half], pixels[:, -half:]]
-    return halves if input_side == "left" else halves[::-1]
+def _convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Table] | Rejection:
+    schema, read, contents, notes = task.schema, list[images.Picture](), list[bytes](), list[tuple[int, str]]()
+    truth: list[bytes] = []
+    extra: dict[str, Any] = {}
+    try:
+        for index, file in enumerate(example.files):
+            contents.append(file.read())
+            if index < len(schema.images):
+                read.append(_read(contents[-1], file.name, config))
+                notes += [(index, note) for note in read[-1].notes]
+            else:
+                content, extra = task.read_truth(contents[-1], file.name, read[0].pixels.shape, config)
+                truth, notes = [content], notes + [(index, note) for note in extra.pop("notes")]
+        pixels, arranged = task.arrange([image.pixels for image in read], contents[-1], config.data)
+    except (images.UnreadableImageError, OSError) as error:
+        reason = f"it cannot be opened ({error.strerror})" if isinstance(error, OSError) else str(error)
+        return Rejection(file.name, example.id, example.split, reason)
+    area = math.prod(schema.input.shape[:2])
+    kept = [
+        index
+        for index, image in enumerate(read if schema.storage == "encoded" and len(read) == len(pixels) else ())
+        if image.is_plain_jpeg
+        and math.prod(image.pixels.shape[:2]) <= KEPT_AREA * area
+        and len(contents[index]) <= image.pixels.nbytes + METADATA_BYTES
+    ]
+    stored, facts = convert_arrays([own[None] for own in pixels], schema, wants_thumbnails=True, kept=kept)
+    parts = [column[0] for column in stored] + truth
+    sizes = [own.shape[:2] for own in pixels] + ([extra.pop("size")] if truth else [])
+    if max(aspects := [width / height for height, width in sizes]) > min(aspects) * (1 + ASPECT_TOLERANCE):
+        named = (f"the {name} is {size[1]}x{size[0]}" for name, size in zip(schema.fields, sizes, strict=True))
+        extra["aspects"] = f"aspect ratios differ: {' and '.join(named)}"
+    extra |= arranged | ({"notes": notes} if notes else {})
+    facts["extra"] = np.array([json.dumps(extra) if extra else ""], "S")
+    facts["parts"] = np.array([list(map(len, parts))])
+    facts["bytes"] = facts["parts"].sum(axis=1) + sum(len(contents[index]) for index in kept)
+    return b"".join(parts), facts
 
 
-def _is_lossy(content: bytes) -> bool:
-    """JPEG, WebP that is not lossless, HEIC and AVIF."""
-    return content.startswith(b"\xff\xd8") or content[8:16] == b"WEBPVP8 " or content[4:8] == b"ftyp"
+def _read(content: bytes, name: str, config: Config) -> images.Picture:
+    limit, to_srgb = config.limits.max_megapixels, config.data.converts_profiles
+    return images.read(content, name=name, max_megapixels=limit, apply_color_profile=to_srgb)
 
 
-def _looks_like_mask(pixels: np.ndarray, content: bytes) -> bool:
-    """A few small numbers, with or without 255, or a few colours from a PNG's palette."""
-    sample = pixels[:: max(1, pixels.shape[0] // 32), :: max(1, pixels.shape[1] // 32)]
-    values = np.unique(sample.sum(axis=2))
-    if content.startswith(b"\x89PNG") and content[25] == 3:
-        return len(values) <= FEW_VALUES
-    is_grey, is_small = sample == sample[..., :1], (sample < SMALL_NUMBER) | (sample == 255)
-    return len(values) <= FEW_VALUES and bool((is_grey & is_small).all())
+def _rows(batch: np.ndarray) -> list[bytes]:
+    """Seen as one opaque value a row, an array becomes a list of bytes in a single call."""
+    return list(np.ascontiguousarray(batch).reshape(-1).view(f"V{batch[0].nbytes}").tolist())
+
+
+def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+    grey = images.to_pillow(pixels).convert("L")
+    return np.asarray(grey.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR))

@@ -10,9 +10,10 @@ import numpy as np
 
 from pipeline.artifacts import metric_text
 from pipeline.artifacts.outcomes import Drift
-from pipeline.artifacts.profiles import Moments, Profile, Space
+from pipeline.artifacts.profiles import Profile, Space
 from pipeline.console.command import printable
-from pipeline.preparation import shifts
+from pipeline.statistics import shifts
+from pipeline.statistics.shifts import Moments
 
 CHANCE = 0.001  # Of a false alarm in one aspect, shared among the things that it compares.
 LEAST_DEVIATIONS = 0.2
@@ -52,14 +53,12 @@ def of_inputs(old: Profile, new: Profile) -> list[Drift]:
     return findings
 
 
-def of_accuracy(before: float, old_examples: int, after: float, new_examples: int) -> Drift:
-    """The served model's, on its own data and on the new."""
+def of_rate(metric: str, before: float, old_examples: int, after: float, new_examples: int) -> Drift:
+    """The served model's share of right predictions, on its own data and on the new."""
     chance = shifts.share_chance(before * old_examples, old_examples, after * new_examples, new_examples)
     was, now = metric_text.show(before, None, old_examples), metric_text.show(after, None, new_examples)
     has_drifted = chance < CHANCE and before - after >= LEAST_ACCURACY_LOSS
-    return Drift(
-        "accuracy", has_drifted, f"The served model's accuracy is {now} on this data, and was {was} on its own"
-    )
+    return Drift(metric, has_drifted, f"The served model's {metric} is {now} on this data, and was {was} on its own")
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Finds what ties examples together: copies of one image, and groups such as a patient's photos."""
 
 import collections
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -18,9 +19,9 @@ def copies(digests: np.ndarray, thumbnails: np.ndarray) -> tuple[np.ndarray, lis
     """A number for each example that its copies share, and notes for the user."""
     _, firsts, images = np.unique(digests, return_index=True, return_inverse=True)
     alike, distinct = similarity.group_identical(digests[firsts], thumbnails[firsts])
-    families = np.arange(alike.max() + 1)
-    for first, second in similarity.near_pairs(distinct):
-        similarity.connect(families, first, second)
+    families, pairs = np.arange(alike.max() + 1), similarity.near_pairs(distinct)
+    while some := list(itertools.islice(pairs, max(1, len(families) // similarity.ROWS_AT_ONCE))):
+        families = similarity.connected(families, *np.concatenate(some, axis=1))
     families, sizes = families[alike], np.bincount(families[alike])
     if sizes.max() < LEAST_LOOKALIKES or sizes.max() <= LOOKALIKE_SHARE * len(families):
         return families[images], []
@@ -33,12 +34,9 @@ def copies(digests: np.ndarray, thumbnails: np.ndarray) -> tuple[np.ndarray, lis
 
 def joined(families: np.ndarray, names: Sequence[str | None]) -> np.ndarray:
     """For each example, the first row of those that it is tied to, by being a copy or by its group's name."""
-    roots, rows, seen = np.arange(len(families)), np.arange(len(families)), dict[str, int]()
-    _, firsts, inverse = np.unique(families, return_index=True, return_inverse=True)
-    similarity.connect(roots, rows, firsts[inverse])
+    (_, firsts, inverse), seen = np.unique(families, return_index=True, return_inverse=True), dict[str, int]()
     leaders = [row if name is None else seen.setdefault(name, row) for row, name in enumerate(names)]
-    similarity.connect(roots, rows, np.array(leaders))
-    return roots
+    return similarity.connected(firsts[inverse], np.arange(len(families)), np.array(leaders))
 
 
 def leaking(ties: np.ndarray, splits: np.ndarray) -> np.ndarray:

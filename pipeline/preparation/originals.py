@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from configs.schema import Config
-from pipeline.dataset import Dataset, Schema
-from pipeline.formats import images, records
+from pipeline import tasks
+from pipeline.dataset import Dataset
+from pipeline.formats import records
 from pipeline.machines.capacity import usable_cores
 from pipeline.preparation import converting
-from pipeline.preparation.plan import array_id
+from pipeline.preparation.loading import array_id
+from pipeline.schema import Schema
 from pipeline.sources.items import ChangedError, Contents
 from pipeline.sources.source import locate, read_contents
 
@@ -30,12 +32,10 @@ def write(
     for row, payload in enumerate(dataset.payloads(split)):
         rows[records.decode_features(payload)["id"][0].decode()].append(row)
     path = os.path.join(scratch, "originals.npy")
-    pixels = np.lib.format.open_memmap(path, "w+", schema.dtype, (dataset.count(split), *shape))
+    pixels = np.lib.format.open_memmap(path, "w+", schema.input.dtype, (dataset.count(split), *shape))
 
     def put(name: str, image: np.ndarray) -> None:
-        pixels[rows.pop(name)] = images.to_depth(
-            images.fit(image, shape, schema.interpolation, schema.fit), schema.dtype
-        )
+        pixels[rows.pop(name)] = schema.images[schema.input_field].fit(image, schema)
 
     contents = read_contents(locate(config, outputs=(root,)), config, scratch)
     leaked = {(leak["split"], leak["id"]) for leak in dataset.manifest["leaks"]}
@@ -46,9 +46,11 @@ def write(
         for e in contents.examples
         if e.split == given and (given, e.id) not in leaked
     }
+    task, data = tasks.find(own), config.data.model_copy(update={"apply_color_profile": to_srgb})
+    as_other = config.model_copy(update={"data": data})
     with ThreadPoolExecutor(min(8, usable_cores())) as pool:
         wanted = rows.keys() & examples.keys()
-        list(pool.map(lambda name: put(name, converting.read_input(examples[name], config, to_srgb)), wanted))
+        list(pool.map(lambda name: put(name, converting.read_images(examples[name], task, as_other)[0]), wanted))
     for name, image in _array_rows(contents, own.input_field):
         if name in rows:
             put(name, image)

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pipeline import tasks
 from pipeline.artifacts import profiles
-from pipeline.artifacts.profiles import Moments, Profile, Space
-from pipeline.dataset import Dataset, Schema
+from pipeline.artifacts.profiles import Profile, Space
+from pipeline.dataset import Dataset
+from pipeline.files.content_cache import Table
 from pipeline.formats import records
 from pipeline.formats.masks import IGNORED
-from pipeline.preparation import facts, shifts
+from pipeline.schema import Schema
+from pipeline.statistics import shifts
+from pipeline.statistics.shifts import Moments
 
 SAMPLE = 2048  # Training examples are stored shuffled, so the first ones are a fair sample.
 LEAST_IN_A_CLASS = 5
@@ -23,14 +27,14 @@ _COLOURS = {1: ("brightness",), 3: ("red", "green", "blue")}
 
 
 def measure(dataset: Dataset, features: Space | None = None) -> Profile:
-    schema, table = dataset.schema, _facts(dataset, "train")
+    schema, table = dataset.schema, dataset.facts("train")
     numbers: dict[str, dict[str, list[float]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     looks, labels = [], []
     for example in itertools.islice(dataset.examples("train"), SAMPLE if schema.holds_images else 0):
         for group, name, value in _numbers(example, schema):
             numbers[group][name].append(value)
         looks.append(_look(_planes(example[schema.input_field], schema)))
-        labels.append(_labels(example))
+        labels.append(_labels(example, schema))
     groups = {group: {name: shifts.moments(np.array(v)) for name, v in own.items()} for group, own in numbers.items()}
     counts = dataset.manifest.get("statistics", {}).get("class_counts", {}).values()
     hashes = _hashes(dataset, "train", table, with_names=table is None)
@@ -39,7 +43,7 @@ def measure(dataset: Dataset, features: Space | None = None) -> Profile:
         kind=schema.kind,
         recipe=_recipe(schema),
         examples=sum(map(dataset.count, dataset.splits)),
-        has_one_label="label" in schema.kinds,
+        has_one_label=tasks.find(schema).has_one_class,
         class_counts={name: sum(by_class.get(name, 0) for by_class in counts) for name in schema.classes},
         **{group: groups.get(group, {}) for group in ("pixel_shares", "channels", "contrasts")},
         sizes=_sizes(dataset, table),
@@ -72,7 +76,7 @@ def feature_space(maker: str, features: Dataset, pooled: Callable[[np.ndarray], 
     field, rows, labels = features.schema.input_field, [], []
     for example in itertools.islice(features.examples("train"), SAMPLE):
         rows.append(pooled(example[field]))
-        labels.append(_labels(example))
+        labels.append(_labels(example, features.schema))
     return space(maker, np.array(rows), labels, features.schema.classes)
 
 
@@ -96,7 +100,7 @@ def seen_rows(served: Profile, dataset: Dataset, split: str) -> np.ndarray:
     known = {kind: profiles.unpack(text) for kind, text in served.trained_on.items()}
     if served.recipe == _recipe(dataset.schema):  # Names can deceive, so they count only where pixels cannot.
         known.pop("name", None)
-    own = _hashes(dataset, split, _facts(dataset, split), with_names="file" not in known)
+    own = _hashes(dataset, split, dataset.facts(split), with_names="file" not in known)
     matches = [np.isin(own[kind], known[kind]) & (own[kind] != 0) for kind in own.keys() & known.keys()]
     return np.flatnonzero(np.any(matches, axis=0))
 
@@ -105,19 +109,21 @@ def _recipe(schema: Schema) -> str:
     return f"{schema.describe()}, {schema.storage}, {schema.interpolation}"
 
 
-def _labels(example: dict[str, Any]) -> list[int]:
-    return [example["label"]] if "label" in example else list(example.get("labels", ()))
+def _labels(example: dict[str, Any], schema: Schema) -> list[int]:
+    """The classes of the image as a whole."""
+    whole = ((field, example[name]) for name, field in schema.fields.items() if not field.is_spatial)
+    return [label for field, value in whole for label in field.classes_in(field.to_row(value))]
 
 
 def _numbers(example: dict[str, Any], schema: Schema) -> Iterator[tuple[str, str, float]]:
     greys = []
-    for field in schema.fields_of("picture"):
+    for field in schema.images:
         planes = _planes(example[field], schema)
         yield from _picture_numbers(field, planes)
         greys.append(planes.mean(axis=0))
     if len(greys) == 2:
         yield "contrasts", "difference of input and target", np.abs(greys[0] - greys[1]).mean()
-    for field in schema.fields_of("mask"):
+    for field in (name for name, own in schema.spatial.items() if own.is_categorical):
         counts = np.bincount(example[field].ravel(), minlength=IGNORED)[: len(schema.classes)]
         for name, share in zip(schema.classes, counts / max(1, counts.sum()), strict=True):
             yield "pixel_shares", name, share
@@ -132,7 +138,9 @@ def _picture_numbers(field: str, planes: np.ndarray) -> Iterator[tuple[str, str,
 def _planes(pixels: np.ndarray, schema: Schema) -> np.ndarray:
     """[channel, height, width] in 0-1. Some of a large picture's pixels tell as much as all."""
     stride = max(1, min(pixels.shape[:2]) // MEASURED_SIDE) | 1  # An even one could keep in step with a pattern.
-    return np.ascontiguousarray(pixels[::stride, ::stride].transpose(2, 0, 1), np.float32) / np.float32(schema.white)
+    return np.ascontiguousarray(pixels[::stride, ::stride].transpose(2, 0, 1), np.float32) / np.float32(
+        schema.input.white
+    )
 
 
 def _look(planes: np.ndarray) -> np.ndarray:
@@ -143,40 +151,26 @@ def _look(planes: np.ndarray) -> np.ndarray:
     return np.concatenate([np.sqrt(counts / counts.sum()), np.ravel(layout) - np.mean(layout)])
 
 
-def _facts(dataset: Dataset, split: str) -> np.ndarray | None:
-    """Only what is used of each shard's table, since its thumbnails are most of it."""
-    columns = np.dtype([("key", "<u8"), ("digest", "<u8"), ("size", "<i4", (2,))])
-    parts = []
-    for shard in dataset.shards(split):
-        if (found := facts.read_beside(shard.path, shard.sha256)) is None:
-            return None
-        part = np.empty(len(found.table), columns)
-        part["key"] = np.frombuffer(found.table["key"].tobytes(), "<u8")[::2]
-        part["digest"], part["size"] = found.table["digest"], found.table["sizes"][:, 0]
-        parts.append(part)
-    return np.concatenate(parts)
-
-
-def _sizes(dataset: Dataset, table: np.ndarray | None) -> dict[str, Moments]:
+def _sizes(dataset: Dataset, table: Table | None) -> dict[str, Moments]:
     """In logarithms, so that a shift is a ratio."""
     listed = dataset.manifest.get("statistics", {}).get("source_sizes", {})
     common = listed.get("most_common", {})
     if table is not None:
-        sizes = table["size"]
-    elif common and len(common) == listed["distinct"] and dataset.schema.kind != "pairs":
+        sizes = table["size"][:, ::-1]
+    elif common and len(common) == listed["distinct"] and len(dataset.schema.images) == 1:
         sizes = np.repeat([list(map(int, size.split("x"))) for size in common], list(common.values()), axis=0)
     else:
         return {}
     return {name: shifts.moments(np.log(side)) for name, side in zip(("width", "height"), sizes.T, strict=True)}
 
 
-def _hashes(dataset: Dataset, split: str, table: np.ndarray | None, *, with_names: bool) -> dict[str, np.ndarray]:
+def _hashes(dataset: Dataset, split: str, table: Table | None, *, with_names: bool) -> dict[str, np.ndarray]:
     """Of each example's source files, its stored pixels and its name. Zero where it is not known."""
     hashes = {} if table is None else {"file": table["key"], "pixels": table["digest"]}
     if table is None or with_names:
-        fields = [name for name in dataset.schema.shapes if dataset.schema.kinds[name] != "mask"]
+        fields = [name for name, field in dataset.schema.fields.items() if not field.is_categorical and field.is_array]
         examples = map(records.decode_example, dataset.payloads(split))
-        rows = ((facts.digest_of(b"".join(e[name] for name in fields)), facts.digest_of(e["id"])) for e in examples)
+        rows = ((records.digest_of(b"".join(e[name] for name in fields)), records.digest_of(e["id"])) for e in examples)
         pixels, names = np.fromiter(rows, np.dtype((np.uint64, 2)), dataset.count(split)).T
         hashes |= {"pixels": pixels, **({"name": names} if with_names else {})}
     return hashes

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import coo_array, csgraph
 
 # Saving again as JPEG or at another size moves a thumbnail by a few percent of its own contrast.
 NEAR_SHARE = 0.05
@@ -51,13 +52,11 @@ def near_pairs(thumbnails: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]
                 yield np.concatenate([first, second]), np.concatenate([second, first])
 
 
-def connect(roots: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+def connected(roots: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Joins the sets of `first` and `second`, pair by pair. `roots` holds the least member of each one's set."""
-    while (apart := roots[first] != roots[second]).any():
-        first, second = roots[first[apart]], roots[second[apart]]
-        np.minimum.at(roots, np.maximum(first, second), np.minimum(first, second))
-        while (roots != (shorter := roots[roots])).any():
-            roots[:] = shorter
+    ends = np.concatenate([first, np.arange(len(roots))]), np.concatenate([second, roots])
+    sets = csgraph.connected_components(coo_array((np.ones(len(ends[0])), ends), (len(roots),) * 2), directed=False)[1]
+    return np.asarray(np.unique(sets, return_index=True)[1][sets])
 
 
 def _leaves(thumbnails: np.ndarray) -> Iterator[np.ndarray]:

@@ -4,16 +4,64 @@ import collections
 import hashlib
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from configs.errors import InputError
 from configs.sections.data import Data
+from pipeline.files.content_cache import Table
+from pipeline.preparation import leaks
+from pipeline.sources.items import FileExample
 
 DEFAULT_VAL_FRACTION = 0.1
 # A tenth of a small source is too few to tell a good model from a lucky one, so it gives up to a fifth.
 WANTED_IN_VAL, MOST_VAL_FRACTION = 30, 0.2
 LEAST_FOR_VAL = 5  # A class of this many has an example on each side.
+
+
+class Assignment(NamedTuple):
+    splits: np.ndarray  # Each example's. It is empty for a held-out one that cannot be scored, which is left out.
+    groups: list[str]  # A name that examples share with their copies and their group, or empty.
+    findings: dict[str, Any]  # For the manifest: notes, leaks and conflicts.
+
+
+def assign(
+    examples: list[FileExample], facts: Table, strata: Sequence[tuple[int, ...]], classes: tuple[str, ...], data: Data
+) -> Assignment:
+    """Examples with no thumbnails keep their published splits: exact copies among them are reported, and stay."""
+    ids, labels = [example.id for example in examples], [example.classes for example in examples]
+    given, digests = np.array([example.split for example in examples], "U5"), facts["digest"]
+    check_has_train(set(given.tolist()))
+    splits, names, notes = given.copy(), [""] * len(ids), list[str]()
+    families = groups = digests
+    if is_careful := "thumbnail" in facts:
+        families, notes = leaks.copies(digests, facts["thumbnail"])
+        groups = leaks.joined(families, [example.group for example in examples])
+        for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
+            first = examples[groups[row]]
+            names[row] = first.group or f"{first.split}/{first.id}"
+        has_two_labels = leaks.conflicting(digests, labels)
+        splits[leaks.leaking(groups, splits) | (has_two_labels & (splits != "train"))] = ""
+    rows, left = np.flatnonzero(splits == "train"), set(splits.tolist()) - {""}
+    if data.val_split == "hash" or not is_careful:
+        firsts = map(examples.__getitem__, (groups[rows] if is_careful else rows).tolist())
+        splits[rows[by_hash([f"\0{e.group}" if e.group else e.id for e in firsts], left, data)]] = "val"
+    elif "val" not in left:
+        own = [strata[row] for row in rows.tolist()]
+        splits[rows[stratified(own, groups[rows], digests[rows], has_two_labels[rows], data)]] = "val"
+
+    def spell(row: int) -> str:
+        return ", ".join(classes[label] for label in labels[row])
+
+    sides = given if is_careful else splits
+    findings = {
+        "notes": notes,
+        "leaks": leaks.describe_leaks(groups, sides, ids),
+        "conflicts": leaks.describe_conflicts(families, sides, ids, labels, spell),
+        "leaks_are_left_out": is_careful,
+    }
+    return Assignment(splits, names, findings)
 
 
 def seeded_hashes(seed: int, purpose: str, ids: list[str]) -> np.ndarray:
@@ -30,7 +78,6 @@ def check_has_train(given: set[str]) -> None:
 
 def by_hash(names: list[str], given: set[str], data: Data) -> np.ndarray:
     """Which of the training examples' names move to val, for a source with the splits `given`."""
-    check_has_train(given)
     fraction = DEFAULT_VAL_FRACTION * (given == {"train"}) if data.val_fraction is None else data.val_fraction
     if "val" in given or not fraction:
         return np.zeros(len(names), bool)

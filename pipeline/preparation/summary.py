@@ -4,12 +4,11 @@ import itertools
 import shlex
 from typing import Any
 
-import numpy as np
-
+from pipeline import tasks
 from pipeline.console.command import log, printable
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from pipeline.files import storage
-from pipeline.formats import images, masks, sheets
+from pipeline.formats import geometry, sheets
 from pipeline.preparation import cautions
 from pipeline.sources.source import Source
 
@@ -21,30 +20,17 @@ ENCODED_PREVIEW_SIDE = 128  # At full size, the sheet would be a tenth of a smal
 
 
 def draw_preview(dataset: Dataset) -> bytes:
-    schema = dataset.schema
-    is_labelled = len(schema.shapes) == 1
-    examples = list(itertools.islice(dataset.examples("train"), COLUMNS * (4 if is_labelled else 1)))
+    schema, task = dataset.schema, tasks.find(dataset.schema)
+    examples = list(itertools.islice(dataset.examples("train"), COLUMNS * (4 if len(schema.spatial) == 1 else 1)))
+    side = ENCODED_PREVIEW_SIDE if schema.storage == "encoded" else max(schema.input.shape)
+    rows, captions = [], []
+    for line in (examples[first : first + COLUMNS] for first in range(0, len(examples), COLUMNS)):
+        shown = [task.present_example(schema.to_row(example)) for example in line]
+        rows += [[geometry.shrink(drawn[name], side) for drawn, _ in shown] for name in schema.spatial]
+        captions += [[text or own["id"] for (_, text), own in zip(shown, line, strict=True)]] * len(schema.spatial)
     title = f"Training examples{' (synthetic)' if dataset.manifest['synthetic'] else ''}"
-    if not is_labelled:
-        rows = [[_cell(example, name, schema) for example in examples] for name in schema.shapes]
-        captions = [[example["id"] for example in examples]] * len(rows)
-        return sheets.draw_sheet(rows, title=title, row_labels=list(schema.shapes), captions=captions)
-    lines = [examples[first : first + COLUMNS] for first in range(0, len(examples), COLUMNS)]
-    return sheets.draw_sheet(
-        [[_cell(example, schema.input_field, schema) for example in line] for line in lines],
-        title=title,
-        captions=[
-            [name_labels(e["labels"] if "labels" in e else [e["label"]], schema) for e in line] for line in lines
-        ],
-    )
-
-
-def name_labels(labels: list[int], schema: Schema) -> str:
-    return ", ".join(schema.classes[label] for label in labels) or "(no label)"
-
-
-def paint_mask(numbers: np.ndarray, schema: Schema) -> np.ndarray:
-    return np.asarray(masks.palette(schema.colours)[numbers[..., 0]])
+    labels = list(schema.spatial) if len(schema.spatial) > 1 else []
+    return sheets.draw_sheet(rows, title=title, row_labels=labels, captions=captions)
 
 
 def print_summary(dataset: Dataset, source: Source) -> None:
@@ -63,16 +49,6 @@ def print_summary(dataset: Dataset, source: Source) -> None:
         _warn(caution)
     if schema.holds_images:
         log.info("  Preview: %s", storage.join(dataset.folder, PREVIEW))
-
-
-def _cell(example: dict[str, Any], name: str, schema: Schema) -> np.ndarray:
-    is_mask = schema.kinds[name] == "mask"
-    pixels = paint_mask(example[name], schema) if is_mask else example[name]
-    height, width, channels = pixels.shape
-    if schema.storage == "raw" or height <= ENCODED_PREVIEW_SIDE:
-        return pixels
-    shape = ENCODED_PREVIEW_SIDE, max(1, width * ENCODED_PREVIEW_SIDE // height), channels
-    return images.fit(pixels, shape, "nearest" if is_mask else "bilinear")
 
 
 def _print_classes(dataset: Dataset) -> None:

@@ -13,7 +13,7 @@ NAME, VERSION = "shardline_worker", "1"
 # Codecs are pinned to the launcher's versions, so that workers decode to the same pixels.
 PINNED = ("pillow", "imagecodecs", "pillow-heif", "tifffile")
 PREDICTING = ("tensorflow", "keras", "safetensors")
-UNPINNED = ("absl-py", "google-cloud-storage", "google-crc32c", "numpy", "pydantic>=2.7", "ruamel.yaml")
+UNPINNED = ("absl-py", "google-cloud-storage", "google-crc32c", "numpy", "pydantic>=2.7", "ruamel.yaml", "scipy")
 
 
 def build_wheel(folder: str, *, predicts: bool = False) -> str:

@@ -5,8 +5,9 @@ from typing import Any
 
 from configs.schema import Gate
 from pipeline.artifacts import metric_text
-from pipeline.artifacts.outcomes import Check, Difference
+from pipeline.artifacts.outcomes import Check
 from pipeline.console.command import printable, show_metric
+from pipeline.statistics.differences import Difference
 
 _CURE = "To serve it all the same, raise gate.tolerance or --set=gate.compare=false"
 
@@ -33,7 +34,7 @@ def judge(settings: Gate, inspection: dict[str, Any]) -> Iterator[Check]:
     # On the ranking metric and those with a threshold, since only their direction is known for every model.
     directions = dict.fromkeys(settings.at_least, True) | dict.fromkeys(settings.at_most, False)
     directions[inspection["ranking_metric"]] = inspection["higher_is_better"]
-    for name in (name for name in directions if name in comparison["candidate"] and comparison["served"]):
+    for name in (name for name in directions if name in comparison["candidate"]):
         figures = comparison["served"].get(name), comparison["candidate"][name]
         is_significant = comparison["significant"].get(name)
         whole = Difference(name, directions[name], comparison["examples"], *figures, None, None, bool(is_significant))

@@ -33,7 +33,7 @@ def judge(settings: Gate, evaluation: Evaluation, inspection: dict[str, Any]) ->
         checks.append(_unearned(settings, text, "baseline"))
     else:
         sign = 1 if inspection["higher_is_better"] else -1
-        checks += _baseline(settings, evaluation, evaluation.beside_baseline(name), sign)
+        checks += _baseline(settings, evaluation, evaluation.deciding_metric or name, sign)
     checks += _classes(settings, evaluation, (inspection.get("comparison") or {}).get("served_misses", ()))
     return checks + list(comparisons.judge(settings, inspection))
 

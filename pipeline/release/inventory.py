@@ -8,7 +8,7 @@ from configs.errors import InputError
 from configs.loader import flatten
 from pipeline.artifacts import claims, exports, places, run_files, searches
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
-from pipeline.files import storage
+from pipeline.files import content_cache, storage
 from pipeline.release.ledger import Ledger
 from pipeline.release.registry import Registry, Version
 
@@ -69,6 +69,14 @@ def unneeded(root: str) -> list[str]:
             needed.add(storage.join(root, places.MODEL, posixpath.basename(saved.warm_start)))
     needed |= {storage.join(root, places.DATA, name) for name in data}
     return [folder for folder in candidates if folder not in needed]
+
+
+def unneeded_in_cache(root: str, deleted: list[str]) -> list[storage.Entry]:
+    """What only the `deleted` folders made or used, or folders that are gone. A live job may need any of it."""
+    kept = {*_own_folders(root, places.MODEL), *_own_folders(root, places.DATA)} - {*deleted}
+    if claims.claimed(root):
+        return []
+    return content_cache.unneeded(storage.join(root, places.CACHE), set(map(posixpath.basename, kept)))
 
 
 def _saved_runs(root: str) -> dict[str, SavedRun]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from configs.schema import Config
-from pipeline.artifacts import metric_text
+from pipeline import tasks
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Outcome
 from pipeline.console.command import printable
@@ -73,7 +73,7 @@ def _metrics(scored: list[Evaluation]) -> Iterator[str]:
 
 def _weak_slices(evaluation: Evaluation) -> Iterator[str]:
     name = evaluation.slice_metric or ""
-    known = metric_text.meaning(name)
+    known = tasks.meaning(name)
     sign = 1 if evaluation.higher_is_better.get(name, known and known.higher_is_better) else -1
     whole = evaluation.metrics.get(name)
     ranked = [(sign * value, part) for part in evaluation.slices if (value := part.metrics.get(name)) is not None]

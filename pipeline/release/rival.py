@@ -7,15 +7,17 @@ from typing import Any
 
 from configs.errors import InputError
 from configs.schema import Config
+from pipeline import tasks
 from pipeline.artifacts import exports, places, profiles
 from pipeline.artifacts.outcomes import Drift
 from pipeline.artifacts.profiles import Profile
 from pipeline.console.command import log
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.preparation import drift, profiling
 from pipeline.release.registry import Registry, Version
 from pipeline.release.run_folder import FOLDER_DIGITS
+from pipeline.schema import Schema
 
 
 @dataclasses.dataclass
@@ -63,7 +65,10 @@ class Rival:
         )
         findings = drift.compare(self.profile, new) if self.profile else [unknown]
         differences = (comparison or {}).get("differences", {})
-        scored, before = differences.get("shared") or differences.get("all"), lineage.get("metrics", {}).get("accuracy")
-        if new.has_one_label and scored and scored["metric"] == "accuracy" and None not in (before, scored["served"]):
-            findings.append(drift.of_accuracy(before, lineage["examples"], scored["served"], scored["examples"]))
+        scored = differences.get("shared") or differences.get("all") or {"metric": ""}
+        meaning, before = tasks.meaning(scored["metric"]), lineage.get("metrics", {}).get(scored["metric"])
+        if meaning and meaning.is_rate and None not in (before, scored["served"]):
+            findings.append(
+                drift.of_rate(scored["metric"], before, lineage["examples"], scored["served"], scored["examples"])
+            )
         return findings

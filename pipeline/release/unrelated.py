@@ -7,11 +7,11 @@ from configs.errors import InputError
 from configs.schema import Config
 from pipeline.artifacts import exports, places
 from pipeline.console.command import log
-from pipeline.dataset import Schema
 from pipeline.files import storage
+from pipeline.formats.recognition import SUFFIXES
+from pipeline.schema import Schema
 from pipeline.sources.source import Source
 
-_PICTURES = (".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _NO_CLASS = "that knows none of this source's classes"
 
 
@@ -24,8 +24,13 @@ def warn_of_source(root: str, config: Config, source: Source) -> bool:
         return _warn(root, config, f"of {served.kind}, and this config trains on {config.data.kind}")
     names = "\0".join(file.name for file in source.files).casefold()
     # Where there is nothing but pictures, a class can only be named in their paths.
-    is_plain = source.files and all(file.name.lower().endswith(_PICTURES) for file in source.files)
-    if served.kind == "classes" and is_plain and not any(name.casefold() in names for name in served.classes):
+    is_plain = source.files and all(file.name.lower().endswith(tuple(SUFFIXES)) for file in source.files)
+    if (
+        served.classes
+        and len(served.spatial) == 1
+        and is_plain
+        and not any(name.casefold() in names for name in served.classes)
+    ):
         return _warn(root, config, _NO_CLASS)
     return False
 

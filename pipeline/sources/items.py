@@ -67,7 +67,7 @@ class FileExample(NamedTuple):
     split: str
     files: tuple[SourceFile, ...]
     label: int | None = None
-    labels: tuple[int, ...] = ()  # In place of `label`, where the contents have several labels.
+    labels: tuple[int, ...] = ()  # In place of `label`, where some example has none or several.
     columns: tuple[tuple[str, str], ...] = ()  # The label table's other columns, by name.
     group: str | None = None  # Examples of one group stay in one split.
 
@@ -98,7 +98,7 @@ class Contents:
     blocks: Iterable[ArrayBlock] = ()
     classes: tuple[str, ...] = ()
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
-    has_several_labels: bool = False
+    truth: str = ""  # The field of FileExample that holds the labels, which decides between a task's variants.
     reading: str = ""  # The layout that was taken, as the summary's first line.
     notes: list[str] = dataclasses.field(default_factory=list)  # Whole sentences, shown as warnings.
     unlabelled: list[SourceFile] = dataclasses.field(default_factory=list)  # Left out, and not counted as lost.

@@ -55,7 +55,8 @@ def add_labelled(contents: Contents, found: list[Labelled], survey: Survey, know
             "Add examples of another class, or give the labels another way."
         )
     labels = {given: tuple(sorted({numbers[spelling[name]] for name in given})) for given in {i.names for i in found}}
-    several = contents.has_several_labels = any(len(numbered) != 1 for numbered in labels.values())
+    several = any(len(numbered) != 1 for numbered in labels.values())
+    contents.truth = "labels" if several else "label"
     if several:
         examples = [FileExample(i.id, i.split, (i.file,), labels=labels[i.names], columns=i.columns) for i in found]
     else:

@@ -25,15 +25,15 @@ from pipeline.sources.survey import Finding, Survey
 from pipeline.sources.tables import read_table
 
 # A layout answers None where the source has nothing of its kind. Later ones may look at what earlier ones found.
-LAYOUTS: dict[str, tuple[Callable[[Survey], Finding | None], tuple[str, ...]]] = {
-    "class_folders": (class_folders.examine, ("classes",)),
-    "table": (table_labels.examine, ("classes",)),
-    "names": (name_labels.examine, ("classes",)),
-    "two_folders": (pair_layouts.examine_two_folders, ("pairs", "masks")),
-    "marked_names": (pair_layouts.examine_marked_names, ("pairs", "masks")),
-    "tfrecords": (tfrecords.examine, ("classes", "pairs", "masks")),
-    "side_by_side": (pair_layouts.examine_side_by_side, ("pairs",)),
-    "arrays": (array_files.examine, ("classes",)),
+LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
+    "class_folders": class_folders.examine,
+    "table": table_labels.examine,
+    "names": name_labels.examine,
+    "two_folders": pair_layouts.examine_two_folders,
+    "marked_names": pair_layouts.examine_marked_names,
+    "tfrecords": tfrecords.examine,
+    "side_by_side": pair_layouts.examine_side_by_side,
+    "arrays": array_files.examine,
 }
 WITHOUT_PICTURES = ("tfrecords", "arrays")
 # Setting one of these keys also chooses its layout.
@@ -47,14 +47,14 @@ OWN_KEYS = {
 
 def read_layout(survey: Survey, source_name: str) -> Contents:
     data = survey.data
-    if data.kind != "classes" or data.layout or not any(map(array_files.is_unmistakable, survey.files)):
+    if "arrays" not in survey.task.layouts or data.layout or not any(map(array_files.is_unmistakable, survey.files)):
         survey.pictures = as_pictures(select_images(survey.files))
     bystanders.note_unread_formats(survey)
     bystanders.set_copies_aside(survey)
-    if data.kind == "classes" and data.layout != "class_folders":
+    if not survey.task.truth_type.is_spatial and data.layout != "class_folders":
         bystanders.set_masks_aside(survey)
     for name in _allowed(survey):
-        if (survey.pictures or name in WITHOUT_PICTURES) and (finding := LAYOUTS[name][0](survey)):
+        if (survey.pictures or name in WITHOUT_PICTURES) and (finding := LAYOUTS[name](survey)):
             survey.findings[name] = finding
     fits = {name: finding.read for name, finding in survey.findings.items() if finding.read}
     if len(fits) > 1:
@@ -68,7 +68,7 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
         if name != "table":
             table_labels.add_columns(contents, survey)
         apply_lists(contents, survey)
-        if data.kind == "masks":
+        if survey.task.truth_type.is_categorical and not contents.classes:
             contents.classes = _mask_classes(survey)
     groups.add_groups(contents, survey)
     if contents.unlabelled:
@@ -80,7 +80,7 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
 
 def _allowed(survey: Survey) -> list[str]:
     data = survey.data
-    possible = [name for name, (_, kinds) in LAYOUTS.items() if data.kind in kinds]
+    possible = list(survey.task.layouts)
     chosen = {name: key for name, keys in OWN_KEYS.items() for key in keys if getattr(data, key)}
     chosen = {data.layout: "layout"} if data.layout else chosen
     for name, key in chosen.items():
@@ -92,7 +92,7 @@ def _allowed(survey: Survey) -> list[str]:
 def _why_none_fits(survey: Survey, source_name: str) -> str:
     kind = survey.data.kind
     if not survey.findings and not survey.pictures:
-        if kind != "classes" and array_files.examine(survey):
+        if "arrays" not in survey.task.layouts and array_files.examine(survey):
             return f"{source_name} holds labelled images, but {survey.config.name} needs {kind}. Try --config=images."
         packed = [file.name for file in survey.files if file.name.lower().endswith(archives.SUFFIXES)]
         cure = f"Pass the archive {packed[0]} itself." if packed else "Pass a folder or an archive of images."
@@ -103,8 +103,7 @@ def _why_none_fits(survey: Survey, source_name: str) -> str:
         return f"{source_name} holds no files of the layout that the config asks for. Check data.layout."
     lines = sorted(survey.findings.items(), key=lambda item: not item[1].is_near)
     ways = [f"{name}: {finding.seen}. {finding.cure}".rstrip() for name, finding in lines] + survey.notes
-    missing = "labels" if kind == "classes" else kind
-    return f"No {missing} were found in {source_name}. The ways to give them:" + "".join(
+    return f"No {survey.task.truth}s were found in {source_name}. The ways to give them:" + "".join(
         f"\n  {printable(way)}" for way in ways
     )
 

@@ -23,7 +23,11 @@ def examine_two_folders(survey: Survey) -> Finding:
     data, folders = survey.data, {picture.folder for picture in survey.pictures}
     sided = sides.plain_folders(folders)
     is_given = bool(data.input_folder or data.target_folder)
-    is_plain = data.kind == "pairs" and not is_given and {INPUT, TARGET} <= {each.side for each in sided.values()}
+    is_plain = (
+        not survey.task.truth_type.is_categorical
+        and not is_given
+        and {INPUT, TARGET} <= {each.side for each in sided.values()}
+    )
     if not is_plain:
         sided = sides.worded_folders(folders, data)
     found = {each.side for each in sided.values()}
@@ -51,7 +55,7 @@ def examine_two_folders(survey: Survey) -> Finding:
     if all(any(sides.plain_side(name) is not None for name in folder) for folder in folders):
         seen = f"{survey.pictures[0].file.name} is one half of a pair, but there is no folder for the other half"
         return Finding(seen, "Pass the folder that holds both A and B, or input and target.", is_near=True)
-    usual = "images and masks" if data.kind == "masks" else "A and B, or input and target"
+    usual = _noun(survey) + ", or A and B" * (not survey.task.truth_type.is_categorical)
     return Finding(f"no two folders are named like {usual}", FOLDER_CURE)
 
 
@@ -63,7 +67,9 @@ def examine_marked_names(survey: Survey) -> Finding:
     for halves in _marked_attempts(wholes, survey):
         share = pairing.paired_share(halves)
         # A few names that happen to end in _b don't make pairs of side-by-side files.
-        is_usual = data.kind == "masks" or 5 * sum(half.side == TARGET for half in halves) >= len(halves)
+        is_usual = "side_by_side" not in survey.task.layouts or 5 * sum(half.side == TARGET for half in halves) >= len(
+            halves
+        )
         if share >= ENOUGH and is_usual:
             targets = pairing.describe(halves, TARGET) if not data.target_affix else f"`{data.target_affix}`"
             contents = Contents(reading=f"{_noun(survey)} paired by name, as in {_example(halves)}")
@@ -82,7 +88,7 @@ def examine_side_by_side(survey: Survey) -> Finding:
 
 
 def _noun(survey: Survey) -> str:
-    return "images and masks" if survey.data.kind == "masks" else "inputs and targets"
+    return " and ".join(f"{name}s" for name in survey.task.fields(survey.data, 0))
 
 
 def _example(halves: list[Half]) -> str:
@@ -149,7 +155,7 @@ def _marked_attempts(wholes: list[Half], survey: Survey) -> Iterator[list[Half]]
         if (pattern := marks[TARGET]) and any(is_target := [pattern.search(whole.stem) for whole in wholes]):
             halves_ = [w._replace(side=TARGET) if found else w for w, found in zip(wholes, is_target, strict=True)]
             yield pairing.without_marks(halves_, marks)
-    if data.kind == "masks":  # 1.jpg beside 1.png: a mask is lossless.
+    if survey.task.truth_type.is_categorical:  # 1.jpg beside 1.png: a mask is lossless.
         yield [
             w._replace(side=TARGET, series=()) if w.picture.file.name.lower().endswith(".png") else w for w in wholes
         ]

@@ -128,9 +128,8 @@ def _key(half: Half) -> tuple[str | None, str]:
 def _reason(group: list[Half], survey: Survey) -> str:
     if len({half.side for half in group}) < len(group):
         return f"several files have this name: {some(half.picture.file.name for half in group)}"
-    if survey.data.kind == "masks":
-        return f"it has no partner: no {'mask' if group[0].side == INPUT else 'image'} has its name"
-    return f"it has no partner of the same name among the {'targets' if group[0].side == INPUT else 'inputs'}"
+    given, truth = survey.task.fields(survey.data, 0)
+    return f"it has no partner: no {truth if group[0].side == INPUT else given} has its name"
 
 
 def _without_lesser(halves: list[Half], contents: Contents) -> list[Half]:

@@ -71,9 +71,9 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
         if own_kind != kind:
             raise InputError(f"{source.name} holds {own_kind}, but the config needs {kind}. Pass another --source.")
         return Contents(blocks=blocks(), reading=f"synthetic examples from {source.name}")
-    if kind == "table":
-        raise InputError("The times table makes its own data. Leave --source out.")
     survey = Survey(config, scratch, source.files)
+    if not survey.task.layouts:
+        raise InputError(f"The config {config.name} makes its own data. Leave --source out.")
     if source.is_single_file:
         survey.files = [survey.local(source.files[0])]
         if archives.is_archive(path := survey.files[0].path):

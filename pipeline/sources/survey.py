@@ -10,9 +10,11 @@ from typing import NamedTuple
 from configs.errors import InputError
 from configs.schema import Config
 from configs.sections.data import Data
+from pipeline import tasks
 from pipeline.files import storage
 from pipeline.sources.folders import Picture
 from pipeline.sources.items import ChangedError, Contents, SourceFile
+from pipeline.tasks.base import Task
 
 
 class Finding(NamedTuple):
@@ -37,6 +39,10 @@ class Survey:
     @property
     def data(self) -> Data:
         return self.config.data
+
+    @property
+    def task(self) -> type[Task]:
+        return tasks.of_kind(self.data.kind)
 
     def doubt(self, message: str) -> None:
         """The reading may be wrong. The message names the key that settles it."""

@@ -198,9 +198,9 @@ def _add_notes(contents: Contents, chosen: LabelColumns, survey: Survey) -> None
         contents.notes.append(
             f"The {chosen} is taken for the label, as there is no other. data.label_column confirms it."
         )
-    if contents.has_several_labels and (bare := sum(not example.labels for example in contents.examples)):
+    if contents.truth == "labels" and (bare := sum(not example.labels for example in contents.examples)):
         contents.notes.append(f"{bare:,} rows have no label set. They count as pictures of none of the classes.")
-    if chosen.are_flags or contents.has_several_labels or survey.data.label_separator is not None:
+    if chosen.are_flags or contents.truth == "labels" or survey.data.label_separator is not None:
         return
     cure = "If each cell is one class, set data.label_separator=false."
     if listed := next((name for name in contents.classes if name[0] + name[-1] in ("[]", "{}")), None):

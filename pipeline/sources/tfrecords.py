@@ -23,7 +23,6 @@ from pipeline.sources.survey import Finding, Survey
 
 RECORD_NAME = re.compile(r"(\.(tfrecords?|tfrec|records?)([-_.]\d+)?|\d-of-\d+)(\.gz)?$", re.IGNORECASE)
 IMAGE_KEY, NAME_KEY, TEXT_KEY = "image/encoded", "image/filename", "image/class/text"
-LABEL_KEYS = {"classes": "image/class/label", "masks": "image/segmentation/class/encoded", "pairs": "target/encoded"}
 CURE = "Name the features in data.image_key and data.label_key."
 
 Features = dict[str, list[Any]]
@@ -33,7 +32,7 @@ def examine(survey: Survey) -> Finding | None:
     files = survey.named(RECORD_NAME)
     if not files:
         return None
-    keys = survey.data.image_key or IMAGE_KEY, survey.data.label_key or LABEL_KEYS[survey.data.kind]
+    keys = survey.data.image_key or IMAGE_KEY, survey.data.label_key or survey.task.record_key
     file = min(files, key=lambda file: _split_of(file, survey) != "train")
     try:
         first = next(_read(file, survey), {})
@@ -112,7 +111,7 @@ def _unpack(files: list[SourceFile], image_key: str, label_key: str, survey: Sur
             columns = ((group, _text(features[group][0])),) if group and features.get(group) else ()
             if not labels or labels == [-1] or split == UNLABELLED:
                 contents.unlabelled.append(saved)
-            elif survey.data.kind == "classes":
+            elif not survey.task.truth_type.is_spatial:
                 found.append(Labelled(name, split, saved, _label_names(labels, where, label_key), columns))
                 if len(labels) == len(features.get(TEXT_KEY, ())) and isinstance(labels[0], int):
                     for label, text in zip(labels, features[TEXT_KEY], strict=True):

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from benchmarks import suite, tables
 from configs.loader import load_config
-from pipeline.dataset import Schema
 from tests.support.commands import call
 from tests.support.presets import shrunk
+from tests.support.schemas import schema_for
 from trainer.learning.built_model import BuiltModel
 from trainer.models import sharp
 
@@ -28,7 +28,7 @@ def test_pytorch_computes_the_same_loss_from_the_same_weights(preset):
     from benchmarks import torch_models
 
     config, random = load_config(preset, SMALL[preset]), np.random.default_rng(0)
-    schema = Schema.from_config(config.data, classes="0123456789" * (config.data.kind == "classes"))
+    schema = schema_for(config.data, classes="0123456789" * (config.data.kind == "classes"))
     ours, theirs = BuiltModel(config, schema), torch_models.build(config)
     # Large enough that every layer shows in the loss.
     weights = {
@@ -78,8 +78,7 @@ def test_pytorchs_masks_decoder_computes_the_same_loss():
     from benchmarks.torch_masks import Masks
 
     config, random = shrunk("masks", "model.dropout=0"), np.random.default_rng(0)
-    shapes = {"image": (48, 64, 3), "mask": (48, 64, 1)}
-    ours = BuiltModel(config, Schema("masks", shapes, classes=("a", "b", "c")))
+    ours = BuiltModel(config, schema_for(config.data.model_copy(update={"size": (48, 64)}), "abc"))
     features, image = (random.normal(size=(2, *shape)).astype("f") for shape in (ours.model._grid_shape, (48, 64, 3)))
     mask, theirs = random.integers(0, 4, (2, 48, 64)), Masks(config.model, features.shape[3], 3)
     values = made_in_order(ours, *ours.model._decoder.networks)
@@ -99,7 +98,7 @@ def test_pytorchs_sharp_model_computes_the_same_losses(monkeypatch):
     from benchmarks.torch_sharp import Sharp
 
     config, random = shrunk("facades_sharp", "model.window=null"), np.random.default_rng(0)
-    ours, theirs = BuiltModel(config, Schema.from_config(config.data)), Sharp(config.model, (8, 8, 16), 1)
+    ours, theirs = BuiltModel(config, schema_for(config.data)), Sharp(config.model, (8, 8, 16), 1)
     monkeypatch.setattr(sharp, "_random_windows", lambda pictures, size: [x[:, : size[0], : size[1]] for x in pictures])
     ours.model.palette.mean.assign(theirs.usual.numpy())
     values = made_in_order(ours, "generator")

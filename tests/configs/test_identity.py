@@ -12,11 +12,11 @@ from configs import identity
 from configs.loader import load_config
 from configs.schema import Config
 from configs.sections.base import Effect, Section
-from configs.sections.models import BUILT_IN_MODELS, ModelSettings, UserModel
+from configs.sections.models import ModelSettings, UserModel, built_in_models
 from configs.user_code import model_file_digest
 from tests.support.pictures import write
 
-MODELS = [*BUILT_IN_MODELS.values(), UserModel]
+MODELS = [*built_in_models().values(), UserModel]
 # Known by the content that they name, or by the number of steps that they come to.
 INDIRECT = {"model.backbone", "schedule.total_steps", "schedule.epochs"}
 

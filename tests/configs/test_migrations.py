@@ -4,7 +4,7 @@ import pytest
 
 from configs import migrations
 from configs.loader import as_yaml, build_config, flatten, load_config, read_tree
-from configs.schema import BUILT_IN_MODELS, Optimizer
+from configs.schema import Optimizer, built_in_models
 from tests.support.presets import ONE_PRESET_A_MODEL
 
 
@@ -27,10 +27,10 @@ def test_a_base_comes_before_the_defaults_of_format_1():
     assert load_config("own.yaml", ["name=photos"]) == load_config("photos")
 
 
-@pytest.mark.parametrize("name", [*BUILT_IN_MODELS, "own.py:Model"])
+@pytest.mark.parametrize("name", [*built_in_models(), "own.py:Model"])
 def test_format_1_gets_a_main_optimizer_only_where_the_model_takes_one(name):
     found = migrations.config({"format_version": 1, "model": {"name": name}})["optimizers"]
-    takes_main = name not in BUILT_IN_MODELS or BUILT_IN_MODELS[name].optimizer_names in (None, ("main",))
+    takes_main = name not in built_in_models() or built_in_models()[name].optimizer_names in (None, ("main",))
     assert {key: own.keys() for key, own in found.items()} == (
         {"main": Optimizer.model_fields.keys()} if takes_main else {}
     )

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from configs.errors import InputError
-from pipeline.formats import images
+from pipeline.formats import geometry
 from pipeline.formats.samples import EXIF_ORIENTATION
 from shardline.predictor import load
 from tests.pipeline.formats.test_unusual_images import SWAPS_RED_AND_BLUE
@@ -33,7 +33,7 @@ def test_every_form_of_a_picture_is_read_as_prepare_reads_it(mirror):
     arrays = [PIXELS, PIXELS.astype(np.uint16) * 257, np.dstack([PIXELS, np.full((30, 50), 255, np.uint8)])]
     inputs = ["turned.png", Path("profile.png"), Image.open("turned.png"), Image.open("profile.png"), *arrays]
     outputs = mirror.predict(iter([*inputs, np.full((3, 4), 51, np.uint8)]), batch_size=3)
-    expected = images.fit(images.fit(PIXELS, (16, 16, 3)), PIXELS.shape)
+    expected = geometry.fit(geometry.fit(PIXELS, (16, 16, 3)), PIXELS.shape)
     np.testing.assert_allclose(outputs["output"][:-1], [expected] * len(inputs), atol=2)
     assert (outputs["output"][-1].shape, outputs["mean"].shape) == ((3, 4, 3), (len(inputs) + 1, 3))
     np.testing.assert_allclose(outputs["mean"][-1], 0.2, atol=1e-5)

@@ -3,10 +3,14 @@
 import io
 import subprocess
 import sys
+import types
 import zipfile
 from pathlib import Path
 
+from apache_beam.options.pipeline_options import SetupOptions
+
 from pipeline.files import storage
+from pipeline.preparation.workers import Workers
 from tests.support import google_apis
 
 WORKER = """
@@ -29,6 +33,23 @@ def work(package, job, predicts=False):
         wheel.extractall("unpacked")
     assert ("tensorflow" in next(Path("unpacked").glob("*/METADATA")).read_text()) == predicts
     subprocess.run([sys.executable, "-I", "-c", WORKER, *["tensorflow"] * (not predicts)], input=job, check=True)
+
+
+def stand_in(monkeypatch, predicts=False):
+    """Each job is built for Dataflow, and then run by `work`."""
+
+    def run(pipeline):
+        assert type(pipeline.runner).__name__ == "DataflowRunner"
+        (package,) = pipeline.options.view_as(SetupOptions).extra_packages
+        work(Path(package).read_bytes(), pipeline.to_runner_api().SerializeToString(), predicts)
+        return types.SimpleNamespace(wait_until_finish=lambda: None)
+
+    def reachable(workers, files, reachable=Workers.reachable):
+        assert all(file.path.startswith("gs://") for file in reachable(workers, files))
+        return reachable(workers, files)
+
+    monkeypatch.setattr("apache_beam.Pipeline.run", run)
+    monkeypatch.setattr(Workers, "reachable", reachable)
 
 
 class Handler(google_apis.Handler):

@@ -1,6 +1,5 @@
 """Real exports of models with no weights, whose outputs a test can work out for itself."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -8,9 +7,10 @@ import tensorflow as tf
 
 from configs.loader import build_config
 from pipeline.artifacts import exports
-from pipeline.dataset import Schema
+from tests.support.schemas import schema_for
 from trainer.exporting.signatures import build_signatures
-from trainer.model import Model, output_kind
+from trainer.learning.built_model import BuiltModel
+from trainer.model import Model
 
 COLOURS = ((200, 0, 0), (0, 200, 0), (0, 0, 200))
 
@@ -45,22 +45,26 @@ class ChannelLabels(Mirror):
         return {"probabilities": probabilities, **({"chosen": probabilities > 0.5} if is_several else {})}
 
 
+class Weightless(BuiltModel):
+    def __init__(self, model):
+        self.model, self.config, self.schema = model, model.config, model.schema
+
+
 def write_export(folder, model_class, *, classes=(), dtype="uint8", has_several_labels=False, **data):
     kind = {Mirror: "pairs", BrightestChannel: "masks", ChannelLabels: "classes"}[model_class]
     config = build_config(
         {"name": "plain", "data": {"kind": kind, "size": 16, **data}, "model": {"name": "plain.py:Model"}}
     )
-    schema = Schema.from_config(config.data, dtype=dtype, classes=classes, has_several_labels=has_several_labels)
-    schema = dataclasses.replace(schema, colours=COLOURS if kind == "masks" else ())
-    signatures = build_signatures(model_class(config, schema))
+    schema = schema_for(config.data, classes, dtype, "labels" * has_several_labels, COLOURS * (kind == "masks"))
+    signatures = build_signatures(built := Weightless(model_class(config, schema)))
     outputs = signatures["serving_default"].structured_outputs
     tf.saved_model.save(tf.Module(), str(folder), signatures)
     description = {
         "format_version": exports.FORMAT_VERSION,
         "step": 1,
-        "schema": dataclasses.asdict(schema),
+        "schema": schema.to_json(),
         "config": config.model_dump(mode="json"),
-        "outputs": {n: output_kind(n, v, model_class.output_kinds) for n, v in outputs.items()},
+        "outputs": {name: field.kind for name, field in built.fields_of(outputs).items()},
     }
     sample = {"instances": [[[[9] * config.data.channels]]]}
     for name, document in ((exports.DESCRIPTION, description), (exports.SAMPLE_REQUEST, sample)):

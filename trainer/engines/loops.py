@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.console.command import log
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
+from pipeline.schema import Schema
 from trainer.inputs import batches, training_batches
 from trainer.inputs.order import Order
 from trainer.inputs.recipe import Recipe
@@ -33,9 +34,7 @@ def repeat(count: tf.Tensor, body: Callable[[tf.Tensor], Any]) -> tf.Tensor:
 
 
 def fits_in_memory(dataset: Dataset, recipe: Recipe) -> bool:
-    specs = batches.stored_specs(dataset.schema, dataset.count("train"))
-    arrays = [spec for name, spec in specs.items() if dataset.schema.kinds[name] != "label"]
-    return sum(a.shape.num_elements() * a.dtype.size for a in arrays) <= recipe.config.runtime.memory_megabytes * 2**20
+    return dataset.count("train") * dataset.schema.example_bytes <= recipe.config.runtime.memory_megabytes * 2**20
 
 
 def settled(recipe: Recipe, device_type: str) -> Recipe:

@@ -3,7 +3,7 @@
 from configs.errors import InputError
 from configs.schema import Config
 from pipeline.artifacts import pretrained
-from pipeline.dataset import Schema
+from pipeline.schema import Schema
 from trainer.evaluating import calibration
 from trainer.learning.built_model import BuiltModel
 from trainer.learning.checkpoints import STEP_KEY, chosen_state

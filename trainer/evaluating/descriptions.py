@@ -2,15 +2,15 @@
 
 import collections
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.artifacts.evaluations import BY_CLASS, BY_SIZE
-from pipeline.dataset import COLUMNS, GROUP, Dataset, read_checked
+from pipeline.dataset import Dataset
 from pipeline.formats import records
-from pipeline.preparation import facts
+from pipeline.schema import COLUMNS, GROUP
 
 MOST_VALUES = 50  # Of one column. Rarer ones share a slice.
 MOST_SIZES = 8
@@ -25,13 +25,6 @@ class Descriptions(NamedTuple):
     slices: Slices
     groups: np.ndarray | None  # As `groups` gives them.
 
-    def labels(self, classes: Sequence[str]) -> np.ndarray:
-        """Each example's class number, where it has one."""
-        labels = np.zeros(len(self.ids), int)
-        for label, name in enumerate(classes):
-            labels[self.slices.get((BY_CLASS, name), [])] = label
-        return labels
-
 
 def read(dataset: Dataset, split: str) -> Descriptions:
     schema, ids, group_names = dataset.schema, list[str](), list[bytes]()
@@ -41,14 +34,13 @@ def read(dataset: Dataset, split: str) -> Descriptions:
         fields = records.decode_features(payload)
         ids.append(fields["id"][0].decode())
         group_names.append(_group_name(fields))
-        has_mask = "mask" in schema.kinds
-        labels = _mask_classes(dataset, payload) if has_mask else fields.get("label", fields.get("labels", ()))
-        for label in labels:
+        for label in schema.classes_in(fields):
             members[label].append(row)
         for name, cell in json.loads(fields.get(COLUMNS, [b"{}"])[0]).items():
             columns[name][row] = cell
     slices = {(BY_CLASS, schema.classes[label]): np.array(members[label]) for label in sorted(members)}
-    slices |= _grouped(BY_SIZE, name_sizes(_source_sizes(dataset, split)))
+    if (facts := dataset.facts(split)) and facts["size"].all():
+        slices |= _grouped(BY_SIZE, name_sizes(facts["size"][:, ::-1]))
     for name, cells in columns.items():
         by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
         slices |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
@@ -68,17 +60,6 @@ def _numbered(names: Iterable[bytes]) -> np.ndarray | None:
     firsts: dict[bytes, int] = {}
     numbers = np.array([firsts.setdefault(name, row) if name else row for row, name in enumerate(names)])
     return numbers if len(np.unique(numbers)) < len(numbers) else None
-
-
-def fetch(dataset: Dataset, split: str, rows: Iterable[int]) -> dict[int, dict[str, Any]]:
-    """Some examples by row, reading only the shards that hold them."""
-    wanted, found, first = set(rows), dict[int, dict[str, Any]](), 0
-    for shard in dataset.shards(split):
-        if any(first <= row < first + shard.examples for row in wanted):
-            payloads = enumerate(records.unframe(read_checked(shard)), first)
-            found |= {row: dataset.schema.decode(payload) for row, payload in payloads if row in wanted}
-        first += shard.examples
-    return found
 
 
 def name_sizes(sizes: np.ndarray) -> list[str]:
@@ -118,16 +99,3 @@ def _grouped(by: str, values: Sequence[str]) -> Slices:
     for row, value in enumerate(values):
         members[value].append(row)
     return {(by, value): np.array(members[value]) for value in sorted(members)}
-
-
-def _mask_classes(dataset: Dataset, payload: bytes) -> Iterator[int]:
-    counts = np.bincount(dataset.schema.decode(payload)["mask"].ravel())[: len(dataset.schema.classes)]
-    yield from np.flatnonzero(counts).tolist()
-
-
-def _source_sizes(dataset: Dataset, split: str) -> np.ndarray:
-    """[example, (width, height)]. It is empty where the dataset has not kept them."""
-    known = [facts.read_beside(shard.path, shard.sha256) for shard in dataset.shards(split)]
-    parts = [part.table["sizes"][:, 0] for part in known if part]
-    is_whole = sum(map(len, parts)) == dataset.count(split) and all(part.all() for part in parts)
-    return np.concatenate(parts) if is_whole else np.zeros((0, 2), int)

@@ -14,7 +14,7 @@ from trainer.engines.base import Engine
 from trainer.evaluating import calibration, findings, picture_distances
 from trainer.evaluating.scores import Scores, tally
 from trainer.learning.built_model import BuiltModel
-from trainer.model import Arrays, Model, Summary
+from trainer.model import Arrays, Summary
 from trainer.reporting.summaries import Summaries
 
 
@@ -90,7 +90,7 @@ class Evaluator:
         calibration.calibrate(self.host, self._model_dir, step, read_val)
         synthetic = " (synthetic data)" if self._dataset.manifest.get("synthetic") else ""
         title, count = f"{self.host.config.name}{synthetic}: {split}, step {step}", self._dataset.count(split)
-        return tally(self.host.model, lambda n: self._batches(n, poll), split, count, title, wants_intervals=is_final)
+        return tally(self.host, lambda n: self._batches(n, poll), split, count, title, wants_intervals=is_final)
 
     def _brief(self, step: int, split: str, scores: Scores) -> evaluations.Evaluation:
         digest = self._dataset.content_digest
@@ -118,14 +118,6 @@ class Evaluator:
             raise InputError(f"The model's ranking_metric is {name!r}, but it has only {sorted(metrics)}. Name one.")
         value = metrics[name]
         return -value if value is not None and model.higher_is_better else value
-
-
-def measure(
-    model: Model, read: Callable[[str], Iterator[Arrays]], split: str, count: int, title: str
-) -> tuple[dict[str, float | None], Summary]:
-    """`read(split)` yields what BuiltModel.infer returns, without padding."""
-    scores, summary = tally(model, read, split, count, title)
-    return scores.metrics, summary
 
 
 def _headline(scores: Scores) -> str:

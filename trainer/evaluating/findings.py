@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline.artifacts import evaluations, metric_text
+from pipeline import tasks
+from pipeline.artifacts import evaluations
 from pipeline.artifacts.evaluations import BY_CLASS, Evaluation, Row
 from pipeline.artifacts.history import History
 from pipeline.console.command import printable
 from pipeline.dataset import Dataset
-from trainer.evaluating import answers, baselines, descriptions, evidence, galleries, slices
+from trainer.evaluating import baselines, descriptions, galleries, slices
 from trainer.evaluating.scores import Scores, stored_intervals
 from trainer.learning.built_model import BuiltModel
 
@@ -27,15 +28,13 @@ def write(
     is_judged: bool,
 ) -> Evaluation:
     """`fed` is what `built` takes: `dataset`, or its frozen features."""
-    split, ranking, classes = brief.split, built.ranking_metric, dataset.schema.classes
-    known = {name: meaning for name in brief.headline if (meaning := metric_text.meaning(name))}
+    split, ranking, task = brief.split, built.ranking_metric, built.task
+    known = {name: meaning for name in brief.headline if (meaning := tasks.meaning(name))}
     is_higher = {name: meaning.higher_is_better for name, meaning in known.items()}
     is_higher[ranking] = built.model.higher_is_better
 
     everything = np.arange(scores.count)
     described = descriptions.read(dataset, split)
-    if "label" in scores.answers:  # In a batch, an output of that name takes the truth's place.
-        scores.answers["label"] = described.labels(classes)
     scores = dataclasses.replace(scores, groups=described.groups)
     found = scores.intervals_of(everything) | scores.widened_intervals()
     sliced = slices.score(scores, described.slices, found)
@@ -51,33 +50,32 @@ def write(
         slices.worst(sliced, slice_metric, signs[slice_metric], brief.metrics[slice_metric]) if slice_metric else None
     )
 
-    scored = baselines.score(built, fed, dataset, split, summarizes=ranking in scores.summarized)
+    scored = baselines.score(built, fed, split, summarizes=ranking in scores.summarized)
     names = baselines.best(scored, is_higher, ranking)
-    p_value = evidence.p_value(scores.answers, scores.pixels, scores.groups)
+    p_value, baseline = scores.p_value(task), {metric: scored[name][metric] for metric, name in names.items()}
     evaluation = brief.model_copy(
         update={
             "ranking_metric": ranking,
             "higher_is_better": is_higher,
             "intervals": stored_intervals(found, brief.metrics),
-            "baseline": {metric: scored[name][metric] for metric, name in names.items()},
+            "deciding_metric": task.deciding_metric(ranking, brief.metrics, baseline),
+            "baseline": baseline,
             "baseline_names": names,
             "baselines": scored,
             "p_value": None if p_value is None else min(1, p_value * _tries(built, model_dir, split)),
-            "missed_classes": evidence.missed_classes(scores.answers, scores.pixels, classes),
+            "missed_classes": task.missed_classes(scores.kept),
             "groups": None if scores.groups is None else len(np.unique(scores.groups)),
             "slice_metric": slice_metric,
             "slices": sliced,
             "worst_slice": worst and worst.name,
-            "classes": answers.class_scores(scores.answers, classes, scores.groups),
-            "confused": answers.confused_pairs(scores.answers, classes),
-            "calibration": answers.calibration(scores.answers),
+            **task.findings(scores.kept, scores.groups),
         }
     )
 
     def rows() -> Iterator[Row]:
         for row, name in enumerate(described.ids):
             values = {metric: column[row] for metric, column in columns.items()}
-            yield {"id": name, **answers.cells(scores.answers, row, classes), **values}
+            yield {"id": name, **task.cells(scores.kept, row), **values}
 
     gallery = galleries.worst_examples(
         built, fed, dataset, split, scores, example_metric, signs.get(example_metric or "", 1)

@@ -1,89 +1,94 @@
-"""The few examples that are worth looking at, with their pictures, for a report that cannot run the model."""
+"""The few examples that are worth looking at, with their images, for a report that cannot run the model."""
 
 import base64
 import io
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from pipeline.artifacts import evaluations
 from pipeline.artifacts.evaluations import Exhibit, Gallery, Picture
+from pipeline.console.command import log
 from pipeline.dataset import Dataset
-from pipeline.formats import images, masks
-from trainer.evaluating import answers, descriptions
+from pipeline.fields import Spatial, spatial
+from pipeline.files import storage
+from pipeline.formats import geometry, images, records
 from trainer.evaluating.scores import Scores
 from trainer.inputs import batches
 from trainer.learning.built_model import BuiltModel
 
 EXHIBITS = 12
 LARGEST_SIDE = 256
-LARGEST_LOSSLESS_SIDE = 96  # A smaller picture is shown enlarged, where JPEG's blocks would show.
-
-Role = Literal["input", "prediction", "truth"]
+LARGEST_LOSSLESS_SIDE = 96  # A smaller image is shown enlarged, where JPEG's blocks would show.
+SUSPECTS_AT_ONCE = 512
 
 
 def worst_examples(
     built: BuiltModel, fed: Dataset, dataset: Dataset, split: str, scores: Scores, metric: str | None, sign: int
 ) -> Gallery:
-    """A classifier's surest mistakes, or the worst examples by `metric`. `sign` is 1 if higher is better."""
-    wrong = answers.mistakes(scores.answers)
-    if wrong:
-        (order, values), metric = wrong, "confidence"
+    """The most confident mistakes, or else the worst examples by `metric`. `sign` is 1 if higher is better."""
+    if mistakes := built.task.mistakes(scores.kept):
+        (is_wrong, values), metric, sign = mistakes, "confidence", -1
     elif metric is None:
         return Gallery(total=0, exhibits=[])
     else:
-        values = scores.example_values()[metric]
-        order = np.argsort(sign * values, kind="stable")
-    rows = order[:EXHIBITS].tolist()
-    examples, exhibits = descriptions.fetch(dataset, split, rows), []
-    drawn = iter(()) if scores.answers else _predicted(built, fed, split, rows)
-    for row in rows:
-        example, value = examples[row], float(values[row])
-        cells = answers.cells(scores.answers, row, dataset.schema.classes)
+        is_wrong, values = np.ones(scores.count, bool), scores.example_values()[metric]
+    order = np.argsort(sign * values, kind="stable")
+    rows, exhibits = order[is_wrong[order]][:EXHIBITS].tolist(), []
+    examples = dataset.fetch(split, rows)
+    for row, predicted in zip(rows, _predicted(built, fed, split, rows), strict=True):
+        cells = built.task.cells(scores.kept, row)
         texts: dict[str, Any] = {name: _as_text(cells[name]) for name in ("truth", "prediction") if name in cells}
-        pictures = stored_pictures(example, dataset)
-        pictures[1:1] = next(drawn, [])
-        shown = value if math.isfinite(value) else None
-        exhibits.append(Exhibit(id=example["id"], split=split, measure=metric, value=shown, pictures=pictures, **texts))
-    return Gallery(total=len(order), exhibits=exhibits)
+        pictures, value = _stored(examples[row], dataset), float(values[row]) if math.isfinite(values[row]) else None
+        pictures[1:1] = predicted
+        exhibits.append(
+            Exhibit(id=examples[row]["id"], split=split, measure=metric, value=value, pictures=pictures, **texts)
+        )
+    return Gallery(total=int(is_wrong.sum()), exhibits=exhibits)
 
 
-def stored_pictures(example: dict[str, Any], dataset: Dataset) -> list[Picture]:
-    """The input, and then the truth if that is drawn."""
-    schema = dataset.schema
-    return [
-        _picture("input" if name == schema.input_field else "truth", kind, example[name])
-        for name, kind in schema.kinds.items()
-        if kind in ("picture", "mask")
-    ]
+def write_suspects(built: BuiltModel, features: Dataset, dataset: Dataset, model_dir: str) -> None:
+    """suspects.csv: the examples whose label the frozen features of all the others speak against."""
+    found = built.task.suspects(lambda split: batches.in_batches(features, split, SUSPECTS_AT_ONCE), [*features.splits])
+    suspects, exhibits = sorted(found, key=lambda suspect: -suspect.score), []
+    ids = {s: [records.decode_features(own)["id"][0].decode() for own in dataset.payloads(s)] for s in features.splits}
+    examples = {s: dataset.fetch(s, (own.row for own in suspects[:EXHIBITS] if own.split == s)) for s in ids}
+    for score, split, row, label, suggested in suspects[:EXHIBITS]:
+        told: dict[str, Any] = {
+            "truth": label,
+            "prediction": suggested,
+            "pictures": _stored(examples[split][row], dataset),
+        }
+        exhibits.append(Exhibit(id=ids[split][row], split=split, measure="score", value=score, **told))
+    rows = (own._asdict() | {"id": ids[own.split][own.row]} for own in suspects)
+    evaluations.write_suspects(model_dir, rows, Gallery(total=len(suspects), exhibits=exhibits))
+    counts = (f"{count:,}" for count in (len(suspects), sum(map(len, ids.values()))))
+    log.info("Suspect labels: %s of %s, in %s", *counts, storage.join(model_dir, evaluations.SUSPECTS))
+
+
+def _stored(example: dict[str, Any], dataset: Dataset) -> list[Picture]:
+    roles = {dataset.schema.input_field: "input"}
+    return [_picture(roles.get(name, "truth"), field, example[name]) for name, field in dataset.schema.spatial.items()]
 
 
 def _predicted(built: BuiltModel, fed: Dataset, split: str, rows: list[int]) -> Iterator[list[Picture]]:
-    """For each row, the first thing that the model draws, if it draws anything."""
-    field, size = built.schema.input_field, built.config.evaluate.batch_per_replica
-    examples = descriptions.fetch(fed, split, rows)
-    for first in range(0, len(rows), size):
-        inputs = np.stack([examples[row][field] for row in rows[first : first + size]])
-        outputs = built.model.predict(batches.to_floats({field: inputs}, built.schema)[field])
-        kinds = {name: built.kind_of(name, value) for name, value in outputs.items() if value.shape[-1] in (1, 3)}
-        drawn = [(kind, outputs[name].numpy()) for name, kind in kinds.items() if kind in ("picture", "mask")]
-        for place in range(len(inputs)):
-            yield [_picture("prediction", kind, np.nan_to_num(pixels[place])) for kind, pixels in drawn[:1]]
+    """For each row, the model's first output that can be drawn, if it has one."""
+    drawn = [(name, own) for name, own in spatial(built.task.outputs).items() if own.shape[-1] in (1, 3)][:1]
+    examples = fed.fetch(split, rows if drawn else ())
+    for row in rows:
+        outputs = built.predict_stored(examples[row][fed.schema.input_field][None]) if drawn else {}
+        yield [_picture("prediction", field, outputs[name][0]) for name, field in drawn]
 
 
-def _picture(role: Role, kind: str, pixels: np.ndarray) -> Picture:
-    scale = min(1, LARGEST_SIDE / max(pixels.shape[:2]))
-    height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
-    if kind == "mask":
-        content = masks.encode(masks.fit(pixels[..., 0], (height, width)))
-        return Picture(role=role, kind="mask", media_type="image/png", encoded=base64.b64encode(content).decode())
-    is_small, file = max(height, width) <= LARGEST_LOSSLESS_SIDE, io.BytesIO()
-    shrunk = images.to_pillow(pixels).resize((width, height), Image.Resampling.BILINEAR)
-    shrunk.save(file, "PNG" if is_small else "JPEG", quality=85)
+def _picture(role: Any, field: Spatial, value: np.ndarray) -> Picture:
+    pixels = value.astype(np.uint8) if field.is_categorical else images.to_8_bits(value)
+    pixels = geometry.shrink(pixels, LARGEST_SIDE, "nearest" if field.is_categorical else "bilinear")
+    image_format = "png" if field.is_categorical or max(pixels.shape[:2]) <= LARGEST_LOSSLESS_SIDE else "jpeg"
+    images.to_pillow(pixels).save(file := io.BytesIO(), image_format, quality=85)
     encoded = base64.b64encode(file.getvalue()).decode()
-    return Picture(role=role, kind="picture", media_type="image/png" if is_small else "image/jpeg", encoded=encoded)
+    return Picture(role=role, kind=field.kind, media_type=f"image/{image_format}", encoded=encoded)
 
 
 def _as_text(cell: str | float) -> str:

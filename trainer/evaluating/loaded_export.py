@@ -11,10 +11,12 @@ import tensorflow as tf
 from configs.errors import InputError
 from configs.loader import build_config
 from configs.schema import Config
+from pipeline import tasks
 from pipeline.artifacts import exports
-from pipeline.dataset import FieldKind, Schema
-from trainer.inputs.pictures import to_model_size
-from trainer.model import Arrays, output_kind
+from pipeline.fields import FieldKind
+from pipeline.schema import Schema
+from pipeline.tasks.base import Task
+from trainer.model import Arrays, output_fields
 
 
 class LoadedExport(NamedTuple):
@@ -26,20 +28,13 @@ class LoadedExport(NamedTuple):
     saved_model: Any
     output_kinds: Mapping[str, FieldKind] = {}
 
-    def kinds(self, signature: str = "serving_default") -> dict[str, FieldKind]:
-        """Of a signature's outputs."""
+    def task(self, signature: str = "serving_default") -> Task:
         outputs = self.saved_model.signatures[signature].structured_outputs
-        return {name: output_kind(name, value, self.output_kinds) for name, value in outputs.items()}
+        return tasks.find(self.schema, output_fields(dict(sorted(outputs.items())), self.output_kinds, self.schema))
 
     def call(self, signature: str, arguments: Arrays) -> Arrays:
         outputs = self.saved_model.signatures[signature](**{name: tf.constant(v) for name, v in arguments.items()})
         return {name: outputs[name].numpy() for name in sorted(outputs)}
-
-    def resized(self, pixels: np.ndarray) -> np.ndarray:
-        """One image at the model's size, as its graph would resize it."""
-        shape, data = self.schema.shapes[self.schema.input_field], self.config.data
-        floats = to_model_size(pixels[None].astype(np.float32), shape, data.interpolation, data.fit)
-        return np.asarray(np.rint(floats[0]), pixels.dtype)
 
     def serve(self, inputs: np.ndarray) -> Arrays:
         """The default signature, on a batch as a dataset stores it."""

@@ -1,8 +1,6 @@
 """`kid` and `fid` of a split, for any model that draws pictures. `evaluate.kid` asks for them."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from trainer.learning.built_model import METRIC_PREFIX, BuiltModel
 from trainer.metrics import feature_distances
 from trainer.metrics.feature_distances import Estimate
 from trainer.metrics.picture_features import PictureFeatures
-from trainer.model import Arrays, Model
+from trainer.model import Arrays
 from trainer.models import user_code
 
 NAMES = ("kid", "fid")
@@ -29,7 +27,7 @@ def check(built: BuiltModel) -> None:
         return
     with user_code(config.model.name):
         outputs = built.compiled_infer.get_concrete_function(batches.stored_specs(built.schema, 1)).structured_outputs
-    _compared_fields(built.model, outputs)
+    _compared_fields(built)
     if own := [name for name in NAMES if METRIC_PREFIX + name in outputs]:
         raise InputError(f"The model has a metric of its own called {own[0]}. Rename it, or set evaluate.kid=false.")
     _features_of(pretrained.for_scoring(config))
@@ -38,10 +36,10 @@ def check(built: BuiltModel) -> None:
 class Tally:
     """Collects features as a split goes by. Of a large split it takes `evaluate.kid_examples`, evenly spread."""
 
-    def __init__(self, model: Model, count: int) -> None:
-        settings = model.config.evaluate
-        self._model, self._seen = model, 0
-        self._features = _features_of(pretrained.for_scoring(model.config)) if settings.kid else None
+    def __init__(self, built: BuiltModel, count: int) -> None:
+        settings = built.config.evaluate
+        self._built, self._seen = built, 0
+        self._features = _features_of(pretrained.for_scoring(built.config)) if settings.kid else None
         taken = min(count, settings.kid_examples)
         self._places = np.arange(taken) * count // taken
         self._predicted: list[np.ndarray] = []
@@ -51,7 +49,7 @@ class Tally:
         """Takes the dataset's fields and the predictions, without padding."""
         if self._features is None:
             return
-        drawn, truth = _compared_fields(self._model, batch)
+        drawn, truth = _compared_fields(self._built)
         first, self._seen = self._seen, self._seen + len(batch[truth])
         rows = self._places[slice(*np.searchsorted(self._places, (first, self._seen)))] - first
         predicted = self._features(self._as_stored(batch[drawn][rows]))
@@ -73,27 +71,20 @@ class Tally:
 
     def _as_stored(self, pictures: np.ndarray) -> np.ndarray:
         """Whole pixels, as the export gives them, so that a checkpoint and its export score alike."""
-        schema = self._model.schema
-        return np.asarray(np.rint(np.clip(np.nan_to_num(pictures), 0, 1) * schema.white), schema.dtype)
+        field = self._built.schema.input
+        return np.asarray(np.rint(np.clip(np.nan_to_num(pictures), 0, 1) * field.white), field.dtype)
 
 
-def _compared_fields(model: Model, outputs: Mapping[str, Any]) -> tuple[str, str]:
-    """The names of the picture that the model draws, and of the real one: the target, or else the input."""
-    schema, cure = model.schema, "Set evaluate.kid=false."
-    real = [name for name in ("target", schema.input_field) if schema.kinds.get(name) == "picture"]
-    drawn = [
-        name
-        for name, value in outputs.items()
-        if name not in schema.kinds and len(value.shape) == 4 and model.output_kinds.get(name, "picture") == "picture"
-    ]
+def _compared_fields(built: BuiltModel) -> tuple[str, str]:
+    """The names of the image that the model outputs, and of the real one."""
+    (drawn, real), cure = built.task.compared_images(), "Set evaluate.kid=false."
     if not (real and drawn):
-        raise InputError(f"KID compares pictures, and the model {model.config.model.name} draws none. {cure}")
+        raise InputError(f"KID compares pictures, and the model {built.config.model.name} outputs none. {cure}")
     if len(drawn) > 1 and "output" not in drawn:
-        raise InputError(f"The model draws {' and '.join(drawn)}. Give the name `output` to the one that KID scores.")
-    name = "output" if "output" in drawn else drawn[0]
-    if outputs[name].shape[3] not in (1, 3):
-        raise InputError(f"KID takes grey or RGB pictures, and {name} has {outputs[name].shape[3]} channels. {cure}")
-    return name, real[0]
+        raise InputError(f"The model outputs {' and '.join(drawn)}. Give the name `output` to the one that KID scores.")
+    if (channels := built.task.outputs[drawn[0]].shape[2]) not in (1, 3):
+        raise InputError(f"KID takes grey or RGB pictures, and {drawn[0]} has {channels} channels. {cure}")
+    return drawn[0], real
 
 
 @functools.cache

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from pipeline.artifacts import metric_text
+from pipeline import tasks
 from pipeline.artifacts.evaluations import Interval, Metrics
-from trainer.evaluating import answers, evidence, picture_distances
-from trainer.learning.built_model import METRIC_PREFIX
-from trainer.metrics import intervals
-from trainer.model import Arrays, Measure, Model, Results, Summary
+from pipeline.statistics import intervals, randomization
+from pipeline.tasks.base import Task
+from trainer.evaluating import picture_distances
+from trainer.learning.built_model import METRIC_PREFIX, TRUTH_PREFIX, BuiltModel
+from trainer.model import Arrays, Measure, Results, Summary
 
 Reader = Callable[[str], Iterator[Arrays]]  # Yields what BuiltModel.infer returns for a split, without padding.
 
@@ -24,18 +25,18 @@ class Scores:
     count: int
     metrics: Metrics
     means: Arrays  # What the model's metrics() gave each example.
-    kept: list[tuple[Measure, Arrays]]
-    answers: Arrays
+    measured: list[tuple[Measure, Arrays]]
+    kept: Arrays  # By the task. Like `sketches`, it is empty unless intervals were wanted.
+    sketches: Arrays  # Of examples that are evenly spread.
     distances: picture_distances.Tally
     summarized: list[str]  # The metrics that came from the model's summarize().
     given_intervals: dict[str, Interval]  # Of metrics that cannot be worked out again for other examples.
-    pixels: evidence.PixelTally  # Empty unless intervals were wanted.
     groups: np.ndarray | None = None  # A number for each example, if some belong together.
 
     def of(self, rows: np.ndarray) -> dict[str, float]:
         """The metrics that some examples can have. A row may come twice."""
         values = self.means_of(rows)
-        for measure, kept in self.kept:
+        for measure, kept in self.measured:
             values |= measure.values(_taken(kept, rows))
         return values
 
@@ -49,7 +50,7 @@ class Scores:
     def intervals_of(self, rows: np.ndarray, sharers: int = 1) -> dict[str, Interval]:
         """Of the metrics in `of`. `sharers` is how many such calls must share the time."""
         found = self.mean_intervals(rows)
-        for measure, kept in self.kept:
+        for measure, kept in self.measured:
             taken = _taken(kept, rows)
             cost = sharers * (sum(array.size for array in taken.values()) + NUMBERS_PER_CALL)
             resamples = intervals.affordable_resamples(cost)
@@ -58,7 +59,7 @@ class Scores:
 
     def example_values(self) -> Arrays:
         columns = dict(self.means)
-        for measure, kept in self.kept:
+        for measure, kept in self.measured:
             columns |= measure.example_values(kept)
         return columns
 
@@ -70,12 +71,20 @@ class Scores:
         }
         return {name: (middle - reach, middle + reach) for name, (middle, reach) in reaches.items()}
 
+    def p_value(self, task: Task) -> float | None:
+        """Of agreeing with the ground truth as well by chance. None for outputs that cannot be set beside it."""
+        found = []
+        for predicted, truth in task.agreements(self.kept, self.sketches):
+            rows = np.arange(0, self.count, 1 if len(truth) == self.count else _stride(self.count))
+            found.append(randomization.p_value(predicted, truth, self._groups_of(rows)))
+        return max(found, default=None)
+
     def _groups_of(self, rows: np.ndarray) -> np.ndarray | None:
         return None if self.groups is None else self.groups[rows]
 
 
 def tally(
-    model: Model,
+    built: BuiltModel,
     read: Reader,
     split: str,
     count: int,
@@ -84,34 +93,47 @@ def tally(
     summarizes: bool = True,
     wants_intervals: bool = False,
 ) -> tuple[Scores, Summary]:
-    measures, distances = model.measures(), picture_distances.Tally(model, count)
-    pixels = evidence.PixelTally(model, count)
-    means, answered, *kept = (_Columns(count) for _ in range(2 + len(measures)))
+    model, stride = built.model, _stride(count)
+    measures, distances = model.measures(), picture_distances.Tally(built, count)
+    sketches, means, kept, *measured = (Columns(n) for n in (math.ceil(count / stride), *[count] * (2 + len(measures))))
 
     def tallied() -> Iterator[Arrays]:
+        seen = 0
         for batch in read(split):
             means.add({n.removeprefix(METRIC_PREFIX): v for n, v in batch.items() if n.startswith(METRIC_PREFIX)})
-            answered.add(answers.keep(batch, model.schema))
             distances.add(batch)
-            if wants_intervals:
-                pixels.add(batch)
-            for measure, columns in zip(measures, kept, strict=True):
+            for measure, columns in zip(measures, measured, strict=True):
                 columns.add(measure.keep(batch))
+            size = len(batch[built.schema.input_field])
+            if wants_intervals:
+                kept.add(built.task.keep(own := with_truth(batch)))
+                if len(rows := np.arange(-seen % stride, size, stride)):
+                    sketches.add(built.task.sketch(_taken(own, rows)))
+            seen += size
             yield batch
 
     results = Results(split, count, title, tallied(), read, wants_intervals)
     summary = model.summarize(results) if summarizes else Summary()
     collections.deque(results.batches, maxlen=0)  # Whatever the model did not read still counts.
-    pairs = [(measure, columns.arrays) for measure, columns in zip(measures, kept, strict=True)]
-    scores = Scores(
-        count, {}, means.arrays, pairs, answered.arrays, distances, [*summary.metrics], {**summary.intervals}, pixels
-    )
+    pairs = [(measure, columns.arrays) for measure, columns in zip(measures, measured, strict=True)]
+    gathered = means.arrays, pairs, kept.arrays, sketches.arrays
+    scores = Scores(count, {}, *gathered, distances, [*summary.metrics], {**summary.intervals})
     estimates = distances.result()
     scores.given_intervals.update({name: found.interval for name, found in estimates.items() if found.interval})
     values = scores.of(np.arange(count)) | summary.metrics | {name: found.value for name, found in estimates.items()}
     # A class that is neither there nor predicted has no member in a family such as iou/<class>.
     scores.metrics.update(stored_metrics({n: v for n, v in values.items() if "/" not in n or not math.isnan(v)}))
     return scores, summary
+
+
+def with_truth(batch: Arrays) -> Arrays:
+    return batch | {
+        name.removeprefix(TRUTH_PREFIX): own for name, own in batch.items() if name.startswith(TRUTH_PREFIX)
+    }
+
+
+def _stride(count: int) -> int:
+    return math.ceil(count / randomization.MOST_EXAMPLES)
 
 
 def stored_metrics(values: Mapping[str, float]) -> Metrics:
@@ -123,14 +145,14 @@ def stored_intervals(found: Mapping[str, Interval], metrics: Metrics) -> dict[st
     stored = {}
     for name, value in metrics.items():
         if value is not None and name in found and np.isfinite(found[name]).all():
-            (low, high), meaning = found[name], metric_text.meaning(name)
+            (low, high), meaning = found[name], tasks.meaning(name)
             if meaning and meaning.lowest <= value <= meaning.highest:  # A user's metric may only share the name.
                 low, high = max(low, meaning.lowest), min(high, meaning.highest)
             stored[name] = float(min(low, value)), float(max(high, value))
     return stored
 
 
-class _Columns:
+class Columns:
     """Arrays with a row for each of a split's examples, filled a batch at a time."""
 
     def __init__(self, count: int) -> None:

@@ -13,7 +13,7 @@ FEWEST_EXAMPLES = 5  # A smaller slice is named the worst only where no larger o
 
 def score(scores: Scores, groups: Slices, whole: dict[str, Interval]) -> list[Slice]:
     """`whole` holds the whole split's intervals."""
-    families = {name: family for measure, _ in scores.kept for name, family in measure.class_families.items()}
+    families = {name: family for measure, _ in scores.measured for name, family in measure.class_families.items()}
     slices, sharers = [], sum(by != BY_CLASS for by, _ in groups)
     for (by, value), rows in groups.items():
         if by == BY_CLASS:  # An average over classes means nothing within one, so the class's own score stands in.

@@ -1,6 +1,5 @@
 """Writes model_dir/export/<N>: a SavedModel that is checked against its checkpoint before it appears."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -14,12 +13,12 @@ from configs.schema import Config
 from configs.user_code import model_file_digest
 from pipeline.artifacts import exports, pretrained, vertex
 from pipeline.artifacts.stage_versions import STAGE_VERSIONS
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.schema import Schema
 from trainer.evaluating.chosen_model import load_chosen
 from trainer.evaluating.loaded_export import LoadedExport
 from trainer.exporting import export_check, sample_requests
-from trainer.exporting.decoding.pixels import DECODER_VERSION
 from trainer.exporting.signatures import build_signatures
 from trainer.kernels.runtime import installed_version
 from trainer.learning.built_model import BuiltModel
@@ -47,7 +46,7 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
         "step": step,
         "digest": _digest(built, weights_digest),
         "weights_digest": weights_digest,
-        "schema": dataclasses.asdict(built.schema),
+        "schema": built.schema.to_json(),
         "config": built.config.model_dump(mode="json"),
         "libraries": {"python": platform.python_version(), "tensorflow": tf.__version__, **versions},
         "formats": [],
@@ -64,7 +63,10 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
         _save(built, scratch)
         saved_model = tf.saved_model.load(scratch)
         export = LoadedExport(scratch, scratch, step, built.schema, built.config, saved_model, built.model.output_kinds)
-        description["outputs"] = {**built.model.output_kinds, **export.kinds()}
+        description["outputs"] = {
+            **built.model.output_kinds,
+            **{n: own.kind for n, own in export.task().outputs.items()},
+        }
         if found := export_check.mismatches(export.saved_model, built, sample_requests.sample_inputs(built.schema, 2)):
             raise InputError(
                 f"Nothing was exported, because {found[0]}. "
@@ -84,7 +86,7 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
 
 def _save(built: BuiltModel, folder: str) -> None:
     """With only the weights that a signature reads: a discriminator, for one, stays behind."""
-    signatures, module = build_signatures(built.model), tf.Module()
+    signatures, module = build_signatures(built), tf.Module()
     read = {id(variable): variable for function in signatures.values() for variable in function.variables}
     # In the model's order, so that the same weights give the same bytes.
     places = {id(variable): place for place, variable in enumerate((built.frozen | built.variables).values())}
@@ -99,8 +101,7 @@ def _digest(built: BuiltModel, weights_digest: str) -> str:
     """Of all that decides an export's answers and files."""
     config = built.config
     edge = [config.export.tvm_cpu, config.gate.margin] if config.export.has_edge_formats else []
-    versions = STAGE_VERSIONS["export"], DECODER_VERSION
-    parts = [weights_digest, versions, dataclasses.asdict(built.schema), config.data.converts_profiles, edge]
+    parts = [weights_digest, STAGE_VERSIONS["export"], built.schema.to_json(), config.data.converts_profiles, edge]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

@@ -8,91 +8,52 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pipeline.formats import images
-from trainer.exporting import signatures
+from pipeline.fields import Field
+from pipeline.formats import geometry, images
+from trainer.exporting.signatures import as_served
 from trainer.inputs import batches
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays, Tensors
 
-TOLERANCE = 1e-3
-# Of height and width: larger and smaller than the model's own, and neither in its aspect ratio.
-OTHER_SIZES = ((1.2, 1.55), (0.8, 0.6))
-RESIZING_LEVELS = 1.5  # Of 255. Pillow rounds after each of its two passes, and the graph never does.
+# Of height and width: one side larger than the model's own, and the other smaller.
+OTHER_SIZE = (1.3, 0.7)
 
 
 def mismatches(saved_model: Any, built: BuiltModel, inputs: np.ndarray) -> list[str]:
     """`inputs` is a batch as a dataset stores it."""
     with full_precision():
         found = [text for case in cases(built, inputs) for text in _compare(saved_model, built, *case)]
-        for pixels in _at_other_sizes(inputs[0]) if built.schema.holds_images else ():
-            found += _compare_resized(saved_model, built, pixels)
-    return list(dict.fromkeys(found))
+        if built.schema.holds_images and not found:
+            resized = _image_cases(built, _at_another_size(inputs[0])[None])
+            found = [
+                f"{text} for an image of another size"
+                for case in resized
+                for text in _compare(saved_model, built, *case)
+            ]
+    return found
 
 
 def cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[tuple[str, Arrays, Tensors]]:
-    """Each signature, with arguments for it and the model's own answer."""
-    schema = built.schema
-    floats = batches.to_floats({schema.input_field: inputs}, schema)[schema.input_field]
-    predictions = built.model.predict(floats)
-    if schema.holds_images:
-        yield "serving_default", {"image": inputs}, predictions
-        files = np.array([images.encode(pixels, "image.png") for pixels in inputs], object)
-        yield "encoded", {"image_bytes": files}, predictions
+    """Each signature, with arguments for it and the model's own outputs, as they should be served."""
+    floats, size = batches.as_given(inputs, built.schema.input), inputs.shape[1:3]
+    if built.schema.holds_images:
+        yield from _image_cases(built, inputs)
     else:
-        yield "serving_default", {"input": floats.numpy()}, predictions
+        yield "serving_default", {"input": floats.numpy()}, as_served(built.model.predict(floats), None, built)
     for name, signature in built.model.signatures().items():
         # An argument named like a prediction, such as a code, gets that prediction.
-        known = {**predictions, "image": floats}
+        known = {**(built.model.predict(floats) if signature.arguments.keys() - {"image"} else {}), "image": floats}
         given = {n: known[n] if n in known else tf.fill((len(inputs), *s), 0.5) for n, s in signature.arguments.items()}
-        yield name, {n: inputs if n == "image" else x.numpy() for n, x in given.items()}, signature.function(**given)
+        is_whole = None in signature.arguments.get("image", ())
+        expected = as_served(signature.function(**given), size if "image" in given else None, built, is_whole=is_whole)
+        yield name, {n: inputs if n == "image" else x.numpy() for n, x in given.items()}, expected
 
 
-def _read_output(served: Tensors, name: str) -> np.ndarray | None:
-    if f"{name}_bytes" in served:
-        return np.stack(
-            [images.decode(png, name=name, max_megapixels=np.inf) for png in served[f"{name}_bytes"].numpy()]
-        )
-    return served[name].numpy() if name in served else None
-
-
-def _compare(saved_model: Any, built: BuiltModel, signature: str, arguments: Arrays, expected: Tensors) -> list[str]:
-    if signature not in saved_model.signatures:
-        return [f"it has no signature {signature}"]
-    served = saved_model.signatures[signature](**{name: tf.constant(value) for name, value in arguments.items()})
-    return [
-        f"{name} of {signature} is not what the checkpoint predicts"
-        for name, tensor in expected.items()
-        if not _agree(_read_output(served, name), tensor.numpy(), built.kind_of(name, tensor), built.schema.white)
-    ]
-
-
-def _at_other_sizes(pixels: np.ndarray) -> Iterator[np.ndarray]:
-    """With noise, since every way of resizing makes much the same of a smooth picture."""
-    height, width, channels = pixels.shape
-    for rows, columns in OTHER_SIZES:
-        resized = images.fit(pixels, (math.ceil(rows * height), math.ceil(columns * width), channels), "nearest")
-        noise = np.random.default_rng(0).integers(0, np.iinfo(pixels.dtype).max // 4, resized.shape, pixels.dtype)
-        yield resized - resized // 4 + noise
-
-
-def _compare_resized(saved_model: Any, built: BuiltModel, pixels: np.ndarray) -> list[str]:
-    """In two parts, because a model may magnify the grey level by which the graph and Pillow differ."""
-    model, schema, data = built.model, built.schema, built.config.data
-    fitted = signatures.to_model_size(tf.constant(pixels[None] / schema.white, tf.float32), model)
-    prepared = images.fit(pixels, schema.shapes[schema.input_field], data.interpolation, data.fit) / schema.white
-    if not np.allclose(fitted[0], prepared, 0, RESIZING_LEVELS / 255):
-        return ["it does not resize a picture as prepare does"]
-    expected = signatures.before_resizing(model, fitted)
-    for name, value in expected.items():
-        if (kind := built.kind_of(name, value)) in signatures.DRAWN:
-            expected[name] = signatures.to_input_size(value, kind, pixels.shape[:2], model)
-    file = np.array([images.encode(pixels, "image.png")], object)
-    calls = {"serving_default": {"image": pixels[None]}, "encoded": {"image_bytes": file}}
-    return [
-        f"{text} for a picture of another size"
-        for signature, arguments in calls.items()
-        for text in _compare(saved_model, built, signature, arguments, expected)
-    ]
+def difference(field: Field, found: np.ndarray | None, expected: np.ndarray) -> float:
+    """Between two batches of an output, each either as it is served or as predict() gives it."""
+    if found is None or found.shape != expected.shape:
+        return math.inf
+    return field.difference(*(own / field.white if own.dtype.kind == "u" else own for own in (found, expected)))
 
 
 @contextlib.contextmanager
@@ -106,13 +67,32 @@ def full_precision() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
-def _agree(found: np.ndarray | None, expected: np.ndarray, kind: str, white: int) -> bool:
-    if found is None or found.shape != expected.shape:
-        return False
-    if kind == "picture":
-        return np.allclose(found / white, expected.clip(0, 1), 0, TOLERANCE + 1 / white)
-    if kind == "mask":  # Rounding can tip a pixel between two classes that are as likely.
-        return bool(np.mean(found != expected) <= TOLERANCE)
-    if expected.dtype.kind == "f":
-        return np.allclose(found, expected, TOLERANCE, TOLERANCE)
-    return np.array_equal(found, expected)
+def _image_cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[tuple[str, Arrays, Tensors]]:
+    """The model is given the pixels that prepare would make of them."""
+    field = built.schema.images[built.schema.input_field]
+    fitted = np.stack([field.fit(pixels, built.schema) for pixels in inputs])
+    expected = as_served(built.model.soft_predict(batches.as_given(fitted, field)), inputs.shape[1:3], built)
+    yield "serving_default", {"image": inputs}, expected
+    yield "encoded", {"image_bytes": np.array([images.encode(own, "image.png") for own in inputs], object)}, expected
+
+
+def _compare(saved_model: Any, built: BuiltModel, signature: str, arguments: Arrays, expected: Tensors) -> list[str]:
+    if signature not in saved_model.signatures:
+        return [f"it has no signature {signature}"]
+    outputs = saved_model.signatures[signature](**{name: tf.constant(value) for name, value in arguments.items()})
+    served = {name: np.asarray(value) for name, value in outputs.items()}
+    for name in (name for name in expected if f"{name}_bytes" in served):
+        served[name] = np.stack(list(map(images.decode, served[f"{name}_bytes"])))
+    return [
+        f"{name} of {signature} is not what the checkpoint predicts"
+        for name, field in built.fields_of(expected).items()
+        if not difference(field, served.get(name), np.asarray(expected[name])) <= field.tolerance
+    ]
+
+
+def _at_another_size(pixels: np.ndarray) -> np.ndarray:
+    """With noise, since every way of resizing makes much the same of a smooth image."""
+    size = tuple(math.ceil(factor * side) for factor, side in zip(OTHER_SIZE, pixels.shape, strict=False))
+    resized = geometry.resize(pixels, size, "nearest")
+    noise = np.random.default_rng(0).integers(0, np.iinfo(pixels.dtype).max // 4, resized.shape, pixels.dtype)
+    return np.asarray(resized - resized // 4 + noise)

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.artifacts import exports
-from pipeline.dataset import Schema
 from pipeline.files import storage
 from pipeline.formats import messages, records
+from pipeline.schema import Schema
 from trainer.exporting import export_check, rest
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays
@@ -29,12 +29,12 @@ _MESSAGES = messages.declare(
 
 def sample_inputs(schema: Schema, count: int) -> np.ndarray:
     """Made up, so that an export gives away none of the user's data."""
-    shape = (count, *schema.shapes[schema.input_field])
+    shape = (count, *schema.input.shape)
     if not schema.holds_images:
-        return np.random.default_rng(0).integers(1, 10, shape).astype(schema.dtype)
+        return np.random.default_rng(0).integers(1, 10, shape).astype(schema.input.dtype)
     example, row, column, channel = np.indices(shape)
     waves = np.sin(7 * row / shape[1] + channel) * np.cos(5 * column / shape[2] + 2 * channel + example)
-    return np.rint((waves + 1) / 2 * schema.white).astype(schema.dtype)
+    return np.rint((waves + 1) / 2 * schema.input.white).astype(schema.input.dtype)
 
 
 def write_requests(folder: str, built: BuiltModel) -> None:

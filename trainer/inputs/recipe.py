@@ -5,10 +5,9 @@ import math
 
 from configs.errors import InputError
 from configs.schema import Config
-from configs.sections.models import BUILT_IN_MODELS
-from pipeline.dataset import Schema
 from pipeline.machines import cluster
 from pipeline.machines.capacity import usable_bytes
+from pipeline.schema import Schema
 from trainer.kernels.runtime import is_estimator_stack, wants_determinism
 
 LARGEST_BATCH = 2**24
@@ -52,6 +51,6 @@ class Recipe:
         xla = self.config.runtime.xla
         if self.on_gpu and xla is not True:
             # A user's model may hold an op that XLA lacks, and XLA has no deterministic gradient for max pooling.
-            is_safe = self.config.model.name in BUILT_IN_MODELS and not wants_determinism()
+            is_safe = bool(self.config.model.implementation) and not wants_determinism()
             return self.host_has_xla and (is_safe if xla is None else bool(xla))
         return self.host_has_xla and not is_estimator_stack() if xla == "current_stack" else bool(xla)

@@ -4,19 +4,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipeline.dataset import Schema
+from pipeline.schema import Schema
 from trainer import randomness
 from trainer.augment import augment
-from trainer.inputs.batches import Batch, stored_specs, to_floats
+from trainer.inputs.batches import Batch, model_dtype, to_floats
 from trainer.inputs.recipe import Recipe
 
 
 def training_specs(schema: Schema, size: int) -> dict[str, tf.TensorSpec]:
     """What `for_training` returns."""
-    specs = {
-        name: tf.TensorSpec(spec.shape, tf.int32 if schema.kinds[name] in ("label", "mask") else tf.float32)
-        for name, spec in stored_specs(schema, size).items()
-    }
+    specs = {name: tf.TensorSpec((size, *own.shape), model_dtype(own)) for name, own in schema.fields.items()}
     return {**specs, "key": tf.TensorSpec((size,), tf.int32)}
 
 
@@ -25,7 +22,7 @@ def for_training(examples: Batch, recipe: Recipe, *, step: Any, places: Any, ind
     config, schema = recipe.config, recipe.schema
     batch = to_floats(examples, schema)
     batch["key"] = randomness.example_keys(config.seed, step, places)
-    if moving := {name: batch[name] for name in examples if schema.kinds[name] in ("picture", "mask")}:
+    if moving := {name: batch[name] for name in examples if name in schema.spatial}:
         start = randomness.hash32(randomness.FLIP_PARITY, config.seed, indices)
         alternating = tf.equal(tf.cast(start, tf.int64) % 2, tf.cast(epochs, tf.int64) % 2)
         batch |= augment(
@@ -34,7 +31,7 @@ def for_training(examples: Batch, recipe: Recipe, *, step: Any, places: Any, ind
             randomness.Random(batch["key"]),
             alternating,
             use_xla=recipe.host_has_xla,
-            masks=[name for name in moving if schema.kinds[name] == "mask"],
+            masks=[name for name in moving if schema.fields[name].is_categorical],
             ignored_value=schema.ignore_label or 0,
         )
     return batch

@@ -12,17 +12,21 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from configs.schema import Config
-from pipeline.dataset import FieldKind, Schema
+from pipeline import tasks
+from pipeline.fields import Field
+from pipeline.schema import Schema
+from pipeline.tasks.base import Task
 from trainer import backbones, randomness
 from trainer.backbones import stock
 from trainer.inputs import batches, training_batches
 from trainer.learning.weight_limit import limited_weights
-from trainer.model import Model, Tensors, output_kind
+from trainer.model import Model, Tensors, output_fields
 from trainer.models import find_model_class, user_code
 
 State = dict[str, np.ndarray]
 
 METRIC_PREFIX = "metrics/"
+TRUTH_PREFIX = "truth/"  # Of a field that an output of the same name would hide.
 MAX_LOSSES = 16
 
 
@@ -81,8 +85,15 @@ class BuiltModel:
                     f"{own.get(key, 'absent')} here. Restore the model's file, or choose another --model_dir."
                 )
 
-    def kind_of(self, name: str, output: tf.Tensor) -> FieldKind:
-        return output_kind(name, output, self.model.output_kinds)
+    def fields_of(self, outputs: Tensors) -> dict[str, Field]:
+        return output_fields(outputs, self.model.output_kinds, self.schema)
+
+    @functools.cached_property
+    def task(self) -> Task:
+        with user_code(self.config.model.name):
+            outputs = self.model.predict(tf.zeros((1, *self.schema.input.shape)))
+        self._require(_has_rank(outputs, None), _PREDICT_RULE)
+        return tasks.find(self.schema, self.fields_of(outputs))
 
     def losses(self, batch: Tensors) -> Tensors:
         examples = {name: value for name, value in batch.items() if name != "key"}
@@ -92,16 +103,26 @@ class BuiltModel:
         self._require(len(losses) <= MAX_LOSSES, f"losses() may return at most {MAX_LOSSES} values")
         return {name: tf.cast(loss, tf.float32) for name, loss in losses.items()}
 
+    def predict_stored(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
+        outputs = self.model.predict(batches.as_given(inputs, self.schema.input))
+        return {name: value.numpy() for name, value in outputs.items()}
+
     def infer(self, batch: Tensors) -> Tensors:
         """The batch, the predictions and the metrics, in one dict with a row per example."""
         predictions = self.model.predict(batch[self.schema.input_field])
-        self._require(_has_rank(predictions, None), "predict() must return a dict of tensors with a row per example")
+        self._require(_has_rank(predictions, None), _PREDICT_RULE)
         return self.with_metrics(batch, predictions)
 
     def with_metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
         metrics = self.model.metrics(batch, predictions)
         self._require(_has_rank(metrics, 1), "metrics() must return a dict of tensors of shape [batch]")
-        return {**batch, **predictions, **{METRIC_PREFIX + n: tf.cast(v, tf.float32) for n, v in metrics.items()}}
+        hidden = {TRUTH_PREFIX + name: batch[name] for name in batch if name in predictions}
+        return {
+            **batch,
+            **hidden,
+            **predictions,
+            **{METRIC_PREFIX + n: tf.cast(v, tf.float32) for n, v in metrics.items()},
+        }
 
     @functools.cached_property
     def ranking_metric(self) -> str:
@@ -174,6 +195,7 @@ class BuiltModel:
 
 
 _BUILD_RULE = "build() must return a dict of Keras networks whose weights exist; start each from keras.Input"
+_PREDICT_RULE = "predict() must return a dict of tensors with a row per example"
 _BACKBONE_RULE = "a run must know its backbone, so name it in model.backbone and load self.settings.backbone"
 
 

@@ -1,7 +1,8 @@
 """What a training step is given, for the checks that trace a step and train nothing."""
 
 from configs.schema import Config
-from pipeline.dataset import Schema
+from pipeline import tasks
+from pipeline.schema import Schema
 from trainer.learning.built_model import BuiltModel
 from trainer.model import FrozenFeatureModel
 from trainer.models import find_model_class
@@ -10,8 +11,9 @@ from trainer.models import find_model_class
 def step_schema(config: Config, stored: Schema | None = None) -> Schema:
     """With no dataset's schema to go by, there are as many classes as data.classes or data.label_count says."""
     data = config.data
-    classes = (data.classes or map(str, range(data.label_count))) if data.kind in ("classes", "masks") else ()
-    schema = stored or Schema.from_config(data, classes=classes)
+    task = tasks.of_kind(data.kind)
+    classes = (data.classes or map(str, range(data.label_count))) if task.predicts_classes else ()
+    schema = stored or task.schema_for(data, classes)
     if not issubclass(find_model_class(config.model.name), FrozenFeatureModel):
         return schema
     whole = BuiltModel(config, schema).model

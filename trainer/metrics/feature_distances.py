@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.statistics import intervals
+
 KERNEL_VALUES = 2**22  # How much of the kernel's matrix exists at a time: 32 MB.
 FID_GROUPS = 20  # Each group that is left out costs one decomposition.
 LEAST_FOR_INTERVAL = 3
@@ -58,10 +60,7 @@ def fid(predicted: np.ndarray, real: np.ndarray) -> Estimate:
 def _estimate(value: float, shares: np.ndarray) -> Estimate:
     if len(shares) < LEAST_FOR_INTERVAL or not math.isfinite(value):
         return Estimate(value, None)
-    freedom = len(shares) - 1
-    student = 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 1.59 / freedom**4  # Fisher's series.
-    margin = student * float(shares.std(ddof=1)) / math.sqrt(len(shares))
-    return Estimate(value, (value - margin, value + margin))
+    return Estimate(value, intervals.around(value, float(shares.std(ddof=1)) / math.sqrt(len(shares)), len(shares)))
 
 
 def _kernel_sums(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from trainer.metrics import intervals
+from pipeline.statistics import intervals
 from trainer.randomness import hash32
 
 LEVELS = 4

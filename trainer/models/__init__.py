@@ -13,25 +13,13 @@ from types import ModuleType
 
 from configs.errors import CommandError, InputError, suggest
 from pipeline.console.command import is_verbose
+from pipeline.tasks import MODELS
 from trainer.model import Model
-
-BUILT_IN = {
-    "pix2pix": "trainer.models.pix2pix:Pix2Pix",
-    "sharp": "trainer.models.sharp:Sharp",
-    "masks": "trainer.models.masks:Masks",
-    "masks_finetune": "trainer.models.masks_finetune:MasksFinetune",
-    "autoencoder": "trainer.models.autoencoder:Autoencoder",
-    "convnet": "trainer.models.convnet:ConvNet",
-    "fast_convnet": "trainer.models.fast_convnet:FastConvNet",
-    "photos": "trainer.models.photos:Photos",
-    "photos_finetune": "trainer.models.photos_finetune:PhotosFinetune",
-    "times_table": "trainer.models.times_table:TimesTable",
-}
 
 
 @functools.cache
 def find_model_class(name: str) -> type[Model]:
-    module_name, _, class_name = BUILT_IN.get(name, name).rpartition(":")
+    module_name, _, class_name = (name if ":" in name else f"{__name__}.{MODELS[name].implementation}").rpartition(":")
     with user_code(name):
         module = _import_file(Path(module_name)) if module_name.endswith(".py") else _import(module_name)
     found = getattr(module, class_name, None)
@@ -53,7 +41,7 @@ def user_code(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, CommandError) or name in BUILT_IN or is_verbose():
+        if isinstance(error, CommandError) or name in MODELS or is_verbose():
             raise
         stem = Path(name.rpartition(":")[0].removesuffix(".py")).name.rpartition(".")[2]
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).stem == stem]

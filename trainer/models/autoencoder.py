@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from pipeline.console.command import printable
 from pipeline.formats import sheets
-from trainer.metrics import intervals
+from pipeline.statistics import intervals
 from trainer.model import Arrays, Model, Results, Signature, Summary, Tensors
 from trainer.reporting import charts
 

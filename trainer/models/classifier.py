@@ -9,8 +9,8 @@ import tensorflow as tf
 from configs.errors import InputError
 from pipeline.artifacts import metric_text
 from pipeline.console.command import printable
+from pipeline.statistics import counts, intervals
 from trainer import views
-from trainer.metrics import classification, intervals
 from trainer.model import Model, Results, Summary, Tensors
 from trainer.reporting import charts
 
@@ -32,7 +32,7 @@ class Classifier(Model):
         """From pixels in 0-1 to one logit per class."""
 
     def build(self) -> dict[str, keras.Model]:
-        if not self.schema.classes:
+        if self.schema.kind != "classes":
             raise InputError(f"{self.settings.name} is a classifier, so it needs data.kind=classes.")
         if "label" not in self.schema.kinds:
             raise InputError(
@@ -57,7 +57,7 @@ class Classifier(Model):
         pairs = [(batch["label"], batch["probabilities"].argmax(axis=1)) for batch in results.batches]
         labels, guesses = map(np.concatenate, zip(*pairs, strict=True))
         classes = self.schema.classes
-        right, totals, _ = classification.class_counts(labels, guesses, len(classes))
+        right, totals, _ = counts.by_class(labels, guesses, len(classes))
         accuracy = {name: right[label] / totals[label] for label, name in enumerate(classes) if totals[label]}
         listed = ", ".join(
             f"{printable(classes[label])} {show_share(right[label] / totals[label], totals[label])}"
@@ -84,17 +84,17 @@ class Classifier(Model):
 
     def _draw_confusion(self, labels: np.ndarray, guesses: np.ndarray, errors: np.ndarray, title: str) -> bytes:
         shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CHARTED_CLASSES])
-        counts = np.array([np.bincount(guesses[labels == label], minlength=len(errors))[shown] for label in shown])
+        matrix = np.array([np.bincount(guesses[labels == label], minlength=len(errors))[shown] for label in shown])
         names = [printable(self.schema.classes[label])[:24] for label in shown]
         side = 4.5 + 0.25 * len(shown)
         figure = charts.new_figure(
             title + ("; classes with most errors" if len(shown) < len(errors) else ""), side, side
         )
         axes = figure.add_subplot(xlabel="predicted class", ylabel="true class")
-        axes.imshow(counts, cmap="Blues", vmin=0)
+        axes.imshow(matrix, cmap="Blues", vmin=0)
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
         axes.set_yticks(range(len(names)), names, parse_math=False)
-        for (row, column), count in np.ndenumerate(counts):
-            colour = "white" if count > counts.max() / 2 else "black"
+        for (row, column), count in np.ndenumerate(matrix):
+            colour = "white" if count > matrix.max() / 2 else "black"
             axes.text(column, row, count, ha="center", va="center", color=colour, size=9 if len(shown) < 15 else 6)
         return charts.to_png(figure)

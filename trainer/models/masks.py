@@ -1,14 +1,11 @@
 """A class for every pixel: a light decoder on a frozen backbone, whose features are computed once."""
 
-import dataclasses
 import math
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from pipeline.dataset import Schema
 from trainer import randomness
 from trainer.backbones.grid import Grid
 from trainer.model import FEATURES, Arrays, FrozenFeatureModel, Tensors, Update
@@ -20,6 +17,8 @@ LEAST_WINDOW_CELLS = 8
 
 class Masks(Segmenter, FrozenFeatureModel):
     """A row of its features holds the backbone's grid and then the picture, since the decoder reads both."""
+
+    feature_dtype = "float16"  # It halves what is stored and read.
 
     def build(self) -> dict[str, keras.Model]:
         settings = self.settings
@@ -39,12 +38,6 @@ class Masks(Segmenter, FrozenFeatureModel):
     @property
     def feature_width(self) -> int:
         return math.prod(self._grid_shape) + math.prod(self._image_shape)
-
-    def feature_schema(self) -> Schema:
-        """In 16 bits, which halves what is stored and read."""
-        shapes = {FEATURES: (self.feature_width,), "mask": self.schema.shapes["mask"]}
-        kinds: Any = {FEATURES: "numbers", "mask": "mask"}
-        return dataclasses.replace(self.schema, shapes=shapes, kinds=kinds, dtype="float16", storage="raw")
 
     def frozen_features(self, pictures: tf.Tensor) -> tf.Tensor:
         parts = self._grid.features(self.networks["backbone"], pictures), pictures

@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from pipeline.console.command import printable
-from trainer.metrics import classification
-from trainer.metrics.class_measures import OneLabel, SeveralLabels
-from trainer.metrics.temperature import TemperatureSearch
+from pipeline.tasks.classification import metrics as classification
+from pipeline.tasks.classification.temperature import SigmoidTemperatureSearch, TemperatureSearch
 from trainer.model import Arrays, Measure, Results, Summary, Tensors
 from trainer.models.classifier import MAX_CHARTED_CLASSES, Classifier, show_share
 from trainer.reporting import charts
@@ -85,7 +84,10 @@ class PhotoClassifier(Classifier):
         """One pass tries every leaning and temperature, so that a fine-tuned backbone runs no more often for them."""
         self._set_scale(0, 1)
         offsets = np.log(self._per_class.importance.numpy())
-        searches = {leaning: TemperatureSearch(has_several_labels=self.has_several_labels) for leaning in LEANINGS}
+        searches = {
+            leaning: (SigmoidTemperatureSearch if self.has_several_labels else TemperatureSearch)()
+            for leaning in LEANINGS
+        }
         right, count, seen = np.zeros(len(LEANINGS)), 0, []
         for batch in read_val():
             logits, truth = self._recovered_logits(batch["probabilities"]), np.asarray(self._targets(batch)) > 0
@@ -107,7 +109,9 @@ class PhotoClassifier(Classifier):
             self._per_class.thresholds.assign(np.array(thresholds, np.float32))
 
     def measures(self) -> list[Measure]:
-        return [(SeveralLabels if self.has_several_labels else OneLabel)(self.schema.classes)]
+        return [
+            (classification.SeveralLabels if self.has_several_labels else classification.OneLabel)(self.schema.classes)
+        ]
 
     def summarize(self, results: Results) -> Summary:
         return self._summarize_labels(results) if self.has_several_labels else super().summarize(results)

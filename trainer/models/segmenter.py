@@ -6,33 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.formats import images, overlays, sheets
-from trainer.metrics import overlap
+from pipeline.tasks.segmentation.metrics import Overlap
 from trainer.model import Arrays, Measure, Model, Results, Summary, Tensors
 
 PREDICTED = "output"
 SHOWN_EXAMPLES = 4
 RARE_SHARE = 0.002  # Classes with less of a batch's pixels than this weigh about alike.
-
-
-class Overlap(Measure):
-    """It keeps the diagonal and margins of each example's confusion matrix, which add up to those of the split's."""
-
-    class_families = {"miou": "iou"}
-
-    def __init__(self, classes: tuple[str, ...]) -> None:
-        self._classes = classes
-
-    def keep(self, batch: Arrays) -> Arrays:
-        pairs = zip(batch["mask"], batch[PREDICTED], strict=True)
-        tallies = [overlap.tallies(overlap.confusion(*pair, len(self._classes))) for pair in pairs]
-        return {"tallies": np.array(tallies, np.int32)}
-
-    def values(self, kept: Arrays) -> dict[str, float]:
-        found = overlap.scores(kept["tallies"].sum(axis=0, dtype=np.int64), self._classes)
-        return {name: float(value) for name, value in found.items()}
-
-    def example_values(self, kept: Arrays) -> Arrays:
-        return overlap.scores(kept["tallies"])
 
 
 class Segmenter(Model):
@@ -75,6 +54,9 @@ class Segmenter(Model):
     def predict(self, inputs: tf.Tensor) -> Tensors:
         return {PREDICTED: tf.argmax(self.scores(inputs, training=False), 3, tf.int32)[..., None]}
 
+    def soft_predict(self, inputs: tf.Tensor) -> Tensors:
+        return {PREDICTED: self.scores(inputs, training=False)}
+
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
         """Only a count, to which ignored pixels add nothing. The other metrics are no means over examples."""
         is_wrong = (batch["mask"] < len(self.schema.classes)) & tf.not_equal(batch["mask"], predictions[PREDICTED])
@@ -99,5 +81,5 @@ class Segmenter(Model):
             seen += len(batch["mask"])
         sheet = sheets.draw_sheet(rows, title=results.title, captions=[["input", "truth", "prediction"]] * len(rows))
         entries = overlays.legend(np.concatenate(shown_masks), self.schema.classes, colours)
-        pixels = overlays.with_legend(images.decode(sheet, name="sheet.png", max_megapixels=np.inf), entries)
+        pixels = overlays.with_legend(images.decode(sheet), entries)
         return Summary(pictures={"overlays": images.encode(pixels, "sheet.png")})

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from configs.schema import Config
-from pipeline.dataset import Schema
+from pipeline.schema import Schema
 from trainer.engines import loops
 from trainer.inputs.recipe import Recipe
 from trainer.kernels import placement, runtime

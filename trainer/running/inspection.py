@@ -4,27 +4,28 @@ how does it compare with the served model, and what is its data like?
 python -m trainer.running.inspection --model_dir=DIR --data_dir=DIR --export_dir=DIR --split=S --output=FILE
 """
 
+import collections
 import contextlib
+import functools
 import json
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from absl import flags
 
 from configs.errors import InputError
-from pipeline.artifacts import pretrained, profiles, resolved_config
+from pipeline.artifacts import exports, pretrained, profiles, resolved_config
 from pipeline.artifacts.saved_run import SavedRun
 from pipeline.console import command
 from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.files.content_cache import Cache
 from pipeline.preparation import profiling
+from pipeline.schema import Schema
 from trainer.kernels.runtime import load_tensorflow
-
-if TYPE_CHECKING:
-    from trainer.model import Model
 
 EXAMPLES = 4
 
@@ -36,8 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags.DEFINE_string("served_dir", None, "A version to compare the export with.", values)
     flags.DEFINE_string("served_profile", None, "The profile of that version's data.", values)
     flags.DEFINE_string("served_inputs", None, "An .npy file of the split as that version takes it.", values)
-    flags.DEFINE_enum("checkpoint", "last", ["last", "best", "auto"], "What was exported.", values)
-    flags.DEFINE_string("resolved_config", None, "In place of the run's own config and --checkpoint.", values)
+    flags.DEFINE_string("resolved_config", None, "In place of the run's own config.", values)
     return command.run_command(_inspect, values, arguments, usage=__doc__)
 
 
@@ -45,19 +45,19 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
     saved, dataset = SavedRun.find(values.model_dir), Dataset.open(values.data_dir)
     if saved is None:
         raise InputError(f"{values.model_dir} holds no run. Check --model_dir.")
-    export = saved.config.export.model_copy(update={"checkpoint": values.checkpoint})
-    config = saved.config.model_copy(update={"export": export})
-    if values.resolved_config:
-        config = resolved_config.read(values.resolved_config)
+    config = resolved_config.read(values.resolved_config) if values.resolved_config else saved.config
     load_tensorflow()
-
-    from trainer.evaluating import comparison, scoring
+    from trainer.evaluating import comparison, predictions
     from trainer.evaluating.chosen_model import load_chosen
     from trainer.evaluating.loaded_export import loaded
     from trainer.exporting import export_check
     from trainer.inputs import batches
+    from trainer.learning.built_model import BuiltModel
+    from trainer.model import FrozenFeatureModel
+    from trainer.running.frozen_features import open_features, pixel_recipe, writable_places
 
-    built = load_chosen(values.model_dir, config, saved.schema)[0]
+    built = host = load_chosen(values.model_dir, config, saved.schema)[0]
+    split, features, weights = values.split, None, pretrained.digest_for(config, values.model_dir)
     inputs = next(batches.in_batches(dataset, values.split, EXAMPLES))[saved.schema.input_field]
     with contextlib.ExitStack() as stack:
         try:
@@ -68,39 +68,59 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         result: dict[str, Any] = {
             "signatures": sorted(candidate.saved_model.signatures),
             "mismatches": export_check.mismatches(candidate.saved_model, built, inputs),
-            "ranking_metric": built.ranking_metric,
-            "higher_is_better": built.model.higher_is_better,
-            "lacks_val": len(dataset.splits) == 1 and saved.schema.holds_images and config.data.val_fraction != 0,
         }
-        own_profile = _kept_profile(built.model, dataset, values.model_dir, saved.warm_start)
+
+        def predictor(folder: str, schema: Schema, predict: Any, **inputs: Any) -> predictions.Predictor:
+            recipe = [exports.content_digest(folder), pixel_recipe(dataset.schema), sorted(host.task.outputs)]
+            root = writable_places(dataset, values.model_dir)[1]
+            cache = Cache(root, "predictions", recipe, posixpath.basename(values.model_dir))
+            return predictions.Predictor(schema, cache, predict, **inputs)
+
+        if weights and isinstance(built.model, FrozenFeatureModel):
+            # The export has been seen to match its checkpoint, so the head answers for it, and no backbone runs.
+            splits = [name for name in dataset.splits if name in ("train", split)]
+            features = open_features(built.model, dataset, splits, weights, values.model_dir, True, judged={split})
+            host = BuiltModel(config, features.schema)
+            host.load(built.values())
+            own = predictor(values.export_dir, saved.schema, host.predict_stored, features=features)
+            if config.gate.compare:  # Kept for when this model is the served one.
+                collections.deque(own.on(host, dataset, split, np.arange(dataset.count(split)), keeps=True), 0)
+        else:
+            own = predictor(values.export_dir, saved.schema, candidate.serve)
+        result |= {"ranking_metric": host.ranking_metric, "higher_is_better": host.model.higher_is_better}
+        result["lacks_val"] = len(dataset.splits) == 1 and not host.task.is_exhaustive and config.data.val_fraction != 0
+        own_profile = _kept_profile(built.model, dataset, features, values.model_dir, saved.warm_start)
         if values.served_dir:
             profile = values.served_profile and profiles.read(values.served_profile)
             seen = None
             if profile:
                 both = [profile, own_profile] if saved.warm_start else [profile]
-                seen = np.concatenate([profiling.seen_rows(own, dataset, values.split) for own in both])
+                seen = np.concatenate([profiling.seen_rows(own, dataset, split) for own in both])
             originals = np.load(values.served_inputs, mmap_mode="r") if values.served_inputs else None
+            export = functools.cache(lambda: stack.enter_context(loaded(values.served_dir)))
             try:
-                with loaded(values.served_dir) as served:
-                    sides = comparison.Side(served, originals), comparison.Side(candidate)
-                    found = comparison.compare(built, dataset, values.split, *sides, seen)
+                schema = exports.schema_and_config(values.served_dir)[0]
+
+                def serve(inputs: np.ndarray) -> Any:
+                    return export().serve(predictions.as_it_takes(inputs, schema))
+
+                served = predictor(values.served_dir, schema, serve, originals=originals)
+                found = comparison.compare(host, dataset, split, served, own, seen)
                 result["comparison"] = found | {"version": posixpath.basename(values.served_dir)}
-            except (scoring.IncomparableError, InputError) as error:
+            except (predictions.IncomparableError, InputError) as error:
                 result["comparison"] = {"obstacle": str(error)}
     Path(values.output).write_text(json.dumps(result))
 
 
-def _kept_profile(model: "Model", dataset: Dataset, model_dir: str, warm_start: str | None) -> profiles.Profile:
-    from trainer.model import FrozenFeatureModel
-    from trainer.running.frozen_features import open_features
-
+def _kept_profile(
+    model: Any, dataset: Dataset, features: Dataset | None, model_dir: str, warm_start: str | None
+) -> profiles.Profile:
     path, digest = storage.join(model_dir, profiles.FILE_NAME), pretrained.digest_for(model.config, model_dir)
     if (kept := profiles.read(path)) and kept.data_digest == dataset.content_digest:
         return kept
     space, schema = None, dataset.schema
-    if digest and isinstance(model, FrozenFeatureModel):
+    if features:
         maker = f"{model.settings.name} {digest} {schema.shapes[schema.input_field]} {schema.fit}"
-        features = open_features(model, dataset, ["train"], digest, model_dir, True)
         space = profiling.feature_space(maker, features, model.pooled)
     profile = profiling.measure(dataset, space)
     if earlier := warm_start and profiles.read(storage.join(warm_start, profiles.FILE_NAME)):  # It learned those too.

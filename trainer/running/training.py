@@ -9,12 +9,13 @@ import numpy as np
 
 from configs.errors import DivergedError, InputError
 from configs.schema import check_divides
+from pipeline import tasks
 from pipeline.artifacts import pretrained, run_files
 from pipeline.artifacts.history import History
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from trainer.engines.base import Engine
-from trainer.evaluating import calibration, suspects
+from trainer.evaluating import calibration, galleries
 from trainer.evaluating.evaluation import Evaluation, Evaluator
 from trainer.exporting import export
 from trainer.inputs import batches
@@ -60,7 +61,7 @@ class Run:
         self._closes_with_test = config.evaluate.closing_test and request.mode == "all" and is_test_left
         if backbone and isinstance(self.whole.model, FrozenFeatureModel):
             is_own_data = saved is None or saved.data_digest == dataset.content_digest
-            self._lists_suspects = dataset.schema.kind == "classes" and is_own_data
+            self._lists_suspects = tasks.find(dataset.schema).finds_suspects and is_own_data
             needs_train = request.trains or self._lists_suspects
             wanted = {split, "val", "train" if needs_train else split, "test" if self._closes_with_test else split}
             splits = [name for name in dataset.splits if name in wanted]
@@ -135,7 +136,7 @@ class Run:
             if self._closes_with_test:
                 self.evaluator.score_test(step, self.dataset)
             if self._lists_suspects:
-                suspects.write(self.fed, self.dataset, model_dir)
+                galleries.write_suspects(self.host, self.fed, self.dataset, model_dir)
         log.info("Run: %s", model_dir)
         if and_export:
             with run_files.timed(model_dir, "export"):

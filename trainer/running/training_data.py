@@ -2,9 +2,11 @@
 
 from configs.errors import InputError
 from configs.schema import Config
+from pipeline import tasks
 from pipeline.artifacts.places import default_data_dir
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.schema import Schema
 
 LEAST_MEGABYTES_VERIFIED = 1024
 
@@ -12,7 +14,7 @@ LEAST_MEGABYTES_VERIFIED = 1024
 def open_dataset(config: Config, data_dir: str | None, trained_on: Schema | None = None) -> Dataset:
     dataset = Dataset.open(data_dir) if data_dir else _prepare(config)
     found = dataset.schema
-    needed = trained_on or found.like(config.data)
+    needed = trained_on or tasks.schema_like(found, config.data)
     if found != needed:
         same_arrays = found.describe() == needed.describe()
         have, need = (_describe_classes(s) if same_arrays else s.describe() for s in (found, needed))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from configs.errors import InputError
 from configs.schema import Export, check_divides, check_has_model
 from pipeline.artifacts import claims, exports, places, run_definition, run_files
-from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
+from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps, chosen_step
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from pipeline.files import locks, storage
@@ -111,17 +111,22 @@ def _export(request: Request, saved: SavedRun) -> None:
 
 
 def _predict(request: Request, saved: SavedRun) -> None:
-    from trainer.serving import prediction
+    from trainer.serving import bulk
+    from trainer.serving.prediction import Options
 
-    inputs = prediction.find_inputs(request)
-    runtime.load_tensorflow()
+    config, folder = request.config, _export_to_predict_with(request)
+    assert request.input and request.output_dir
+    if folder is None:
+        runtime.load_tensorflow()
+        from trainer.exporting import export
 
-    from trainer.evaluating.loaded_export import loaded
-    from trainer.exporting import export
-
-    plain = request.config.model_copy(update={"export": Export(checkpoint=request.config.export.checkpoint)})
-    with loaded(_export_to_predict_with(request) or export.export_run(request.model_dir, plain, saved.schema)) as model:
-        prediction.predict_files(model, inputs, request)
+        plain = config.model_copy(update={"export": Export(checkpoint=config.export.checkpoint)})
+        folder = export.export_run(request.model_dir, plain, saved.schema)
+    if chosen_step(request.model_dir, config.export.checkpoint) != exports.describe(folder)["step"]:
+        log.warning("The run has a later checkpoint than this export. --mode=export would export it.")
+    size = request.evaluation_batch_size or config.evaluate.batch_per_replica
+    options = Options(request.output_dir, request.full_resolution, size, config.limits.max_megapixels)
+    bulk.predict(folder, config, request.input, options)
 
 
 def _export_to_predict_with(request: Request) -> str | None:

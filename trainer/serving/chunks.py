@@ -4,12 +4,12 @@ import itertools
 import os
 import posixpath
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from pipeline.formats import images
+from pipeline.fields import Spatial
 from pipeline.sources.items import SourceFile
 
 LEAST_FILES, MOST_FILES = 32, 256
@@ -18,7 +18,7 @@ CUT_CHANCE = 96  # One name in so many ends a chunk.
 
 class Chunk(NamedTuple):
     files: list[SourceFile]
-    renamed: dict[tuple[str, str], str]  # By kind of output and input's name, where the usual name is another file's.
+    results: dict[tuple[str, str], str]  # The file for each spatial output and input's name.
 
 
 class Done(BaseModel):
@@ -32,31 +32,26 @@ class Done(BaseModel):
     measured: list[dict[str, list[float]]] = []  # A sample, for drift.
 
 
-def split(files: list[SourceFile], dtype: str) -> Iterator[Chunk]:
+def split(files: list[SourceFile], outputs: Mapping[str, Spatial]) -> Iterator[Chunk]:
     """A chunk ends where a name says, so that adding or removing a file leaves the other chunks as they were."""
     names = {file.name for file in files}
-    taken: dict[str, set[str]] = {"picture": set(), "mask": set()}
+    taken: dict[str, set[str]] = {output: set() for output in outputs}
     chunk = Chunk([], {})
     for file in files:
         chunk.files.append(file)
-        for kind, given in taken.items():
-            name = usual = usual_name(file.name, kind, dtype)
+        for output, given in taken.items():
+            name = outputs[output].file_name(file.name)
             longer = (file.name + ".png" * count for count in itertools.count(1))
             while name != file.name and (name in names or name in given):  # a.jpg gives way to a.png: a.jpg.png.
                 name = next(longer)
             if name != file.name:
                 given.add(name)
-            if name != usual:
-                chunk.renamed[kind, file.name] = name
+            chunk.results[output, file.name] = posixpath.join(output, name) if len(outputs) > 1 else name
         if len(chunk.files) == MOST_FILES or (len(chunk.files) >= LEAST_FILES and not lot(file.name) % CUT_CHANCE):
             yield chunk
             chunk = Chunk([], {})
     if chunk.files:
         yield chunk
-
-
-def usual_name(name: str, kind: str, dtype: str) -> str:
-    return f"{posixpath.splitext(name)[0]}.png" if kind == "mask" else images.writable_name(name, dtype)
 
 
 def lot(name: str) -> int:

@@ -8,9 +8,9 @@ from configs.addresses import is_url
 from configs.errors import InputError
 from configs.schema import Config
 from pipeline.console.command import log, printable
-from pipeline.dataset import Schema
 from pipeline.files import storage
 from pipeline.formats import images
+from pipeline.schema import Schema
 from pipeline.sources import archives, download
 from pipeline.sources.folders import select_images
 from pipeline.sources.items import SourceFile, is_clutter
@@ -20,20 +20,13 @@ from pipeline.sources.source import locate, read_contents
 _ARRAY_MARKS = ("ubyte", ".npz", ".npy", ".csv", ".tsv", "_batch", ".tfrec")
 
 
-def in_place(source: str, output_dir: str, schema: Schema) -> list[SourceFile]:
-    """One file, or the images in a folder."""
-    _check_takes_images(schema)
-    files = _listed(source, output_dir)
-    return _checked(files if storage.is_file(source) else select_images(files), source, output_dir)
-
-
 def of_any_source(name: str, output_dir: str, config: Config, schema: Schema, scratch: str) -> list[SourceFile]:
     """Whatever --source takes. What has to be unpacked goes into `scratch`, a local folder."""
     _check_takes_images(schema)
     config = config.model_copy(update={"data": config.data.model_copy(update={"source": name})})
     max_bytes = config.limits.max_unpacked_gigabytes * 1e9
     if name.startswith("builtin:"):
-        return _checked(list(_examples(config, output_dir, scratch)), name, output_dir)
+        return _checked(list(_examples(schema.input_field, config, output_dir, scratch)), name, output_dir)
     source = download.fetch(download.Download(name), max_bytes) if is_url(name) else storage.normalize(name)
     files = _listed(source, output_dir)
     if storage.is_file(source) and not select_images(files):
@@ -43,7 +36,7 @@ def of_any_source(name: str, output_dir: str, config: Config, schema: Schema, sc
             files = archives.unpack(local, folder, max_bytes, config.data.text_encoding, log.warning)
     found = select_images(files)
     if not found and any(mark in file.name.lower() for file in files for mark in _ARRAY_MARKS):
-        found = list(_examples(config, output_dir, scratch))
+        found = list(_examples(schema.input_field, config, output_dir, scratch))
     return _checked(found, name, output_dir)
 
 
@@ -61,13 +54,13 @@ def _listed(source: str, output_dir: str) -> list[SourceFile]:
     return files[::-1]
 
 
-def _examples(config: Config, output_dir: str, scratch: str) -> Iterator[SourceFile]:
+def _examples(field: str, config: Config, output_dir: str, scratch: str) -> Iterator[SourceFile]:
     """The inputs of a data set, as prepare finds them. Those with no file get one, named by their split and place."""
     source = locate(config, outputs=(output_dir,))
     contents, counts = read_contents(source, config, scratch), dict[str, int]()
     yield from sorted(example.files[0] for example in contents.examples)
     for block in contents.blocks:
-        for pixels in next(block.arrays[field] for field in ("image", "input") if field in block.arrays):
+        for pixels in block.arrays[field]:
             counts[block.split] = counts.get(block.split, -1) + 1
             name = f"{block.split}/{counts[block.split]:06d}.png"
             storage.write_bytes(path := os.path.join(scratch, "rows", name), images.encode(pixels, name), durable=False)
@@ -76,7 +69,7 @@ def _examples(config: Config, output_dir: str, scratch: str) -> Iterator[SourceF
 
 def _check_takes_images(schema: Schema) -> None:
     if not schema.holds_images:
-        raise InputError("The times table takes no images. `shardline train --mode=eval` prints its predictions.")
+        raise InputError("This model takes numbers, not images. `shardline train --mode=eval` prints its predictions.")
 
 
 def _checked(files: list[SourceFile], source: str, output_dir: str) -> list[SourceFile]:

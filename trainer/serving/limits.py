@@ -38,8 +38,8 @@ def check_sides(sizes: Iterable[tuple[int, ...]]) -> None:
         raise RequestError(f"An image has a side of {longest} pixels, and the limit is {MAX_SIDE}. Shrink it.", 413)
 
 
-def megapixels_for(content: bytes) -> float:
-    """Half as many in 16 bits, and in the formats whose decoders hold several copies of the picture."""
+def megapixels_for(content: bytes, model_depth: str) -> float:
+    """Fewer in 16 bits, and in the formats whose decoders hold several copies of the image."""
     is_shallow_png = content.startswith(b"\x89PNG") and content[24:25] != b"\x10"
     is_lean = is_shallow_png or content.startswith(b"\xff\xd8") or recognition.is_heic(content)
-    return MAX_DECODED_MEGAPIXELS if is_lean else MAX_DECODED_MEGAPIXELS // 2
+    return MAX_DECODED_MEGAPIXELS // (4 if model_depth == "uint16" else 1 if is_lean else 2)

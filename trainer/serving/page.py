@@ -9,11 +9,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from pipeline.artifacts import exports, metric_text
+from pipeline import tasks
+from pipeline.artifacts import exports
 from pipeline.artifacts.evaluations import Evaluation
-from pipeline.dataset import Schema
 from pipeline.files import storage
 from pipeline.formats import images
+from pipeline.schema import Schema
 from trainer.exporting import rest
 from trainer.serving import limits
 from trainer.serving.live_model import FILES, LiveModel
@@ -31,11 +32,11 @@ def render(model: LiveModel, address: str) -> str:
         step=export.step,
         schema=schema,
         is_cropped=export.config.data.fit == "crop",
-        job=_job(schema, set(export.kinds().values())),
+        job=export.task().job,
         named_classes=NAMED_CLASSES,
         pushed_at=(lineage or {}).get("pushed_at"),
         scores=Evaluation.model_validate(lineage) if lineage and "ranking_metric" in lineage else None,
-        meaning=metric_text.meaning,
+        meaning=tasks.meaning,
         has_full_resolution=exports.FULL_RESOLUTION in model.specs,
         numbers=[] if schema.holds_images else _sample_numbers(schema).ravel().tolist(),
         signatures=sorted(model.specs),
@@ -44,20 +45,8 @@ def render(model: LiveModel, address: str) -> str:
     )
 
 
-def _job(schema: Schema, output_kinds: set[str]) -> str:
-    if not schema.holds_images:
-        return "Works out numbers from numbers"
-    if "mask" in output_kinds:
-        return "Gives every pixel of a picture a class"
-    if "picture" in output_kinds:
-        return "Draws a picture from a picture"
-    if not schema.classes:
-        return "Measures a picture"
-    return "Gives a picture every label that fits" if "labels" in schema.kinds else "Tells which class a picture shows"
-
-
 def _sample_numbers(schema: Schema) -> np.ndarray:
-    shape = schema.shapes[schema.input_field]
+    shape = schema.input.shape
     return (np.arange(math.prod(shape)).reshape(shape) + 5) % 9 + 1
 
 

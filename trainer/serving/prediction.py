@@ -1,54 +1,36 @@
-"""Image files through an export, read exactly as prepare reads them: for --mode=predict and `shardline predict`."""
+"""What a worker does with a chunk of image files, and how the chunks' results are gathered."""
 
 import collections
 import csv
+import functools
 import io
 import itertools
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from configs.errors import InputError
-from configs.schema import Config
-from pipeline.artifacts.saved_run import SavedRun, chosen_step
 from pipeline.console.command import log, printable
 from pipeline.files import storage
-from pipeline.formats import cells, images, recognition
+from pipeline.formats import cells, recognition
 from pipeline.machines.capacity import usable_cores
 from pipeline.preparation import profiling
 from pipeline.sources.items import SourceFile
-from trainer.serving import chunks, inference, input_files, table, tiles
+from trainer.kernels.runtime import load_tensorflow
+from trainer.serving import chunks, progress, tiles
 from trainer.serving.chunks import Chunk, Done
-from trainer.serving.inference import Fitted
-from trainer.serving.output_files import UNREADABLE, FileWriter, check_overwrites, staged
-from trainer.serving.table import TABLE
+from trainer.serving.inference import Fitted, Route
+from trainer.serving.output_files import TABLE, UNREADABLE, files_for, staged
 
 if TYPE_CHECKING:
     from trainer.evaluating.loaded_export import LoadedExport
 
+_loading = threading.Lock()
 OVERLAY_SIDE = 1024
 MOST_READERS = 8  # Each may hold a whole decoded picture.
 NAMED_FAILURES = 20
-
-
-class PredictFlags(Protocol):
-    """What prediction reads of a command's request."""
-
-    @property
-    def config(self) -> Config: ...
-    @property
-    def model_dir(self) -> str: ...
-    @property
-    def saved(self) -> SavedRun | None: ...
-    @property
-    def input(self) -> str | None: ...
-    @property
-    def output_dir(self) -> str | None: ...
-    @property
-    def full_resolution(self) -> bool: ...
-    @property
-    def evaluation_batch_size(self) -> int | None: ...
 
 
 class Options(NamedTuple):
@@ -59,37 +41,32 @@ class Options(NamedTuple):
     measure_every: int = 0  # For drift: one file in so many, or none.
 
 
-def find_inputs(request: PredictFlags) -> list[SourceFile]:
-    assert request.input and request.output_dir and request.saved
-    return input_files.in_place(request.input, request.output_dir, request.saved.schema)
-
-
-def predict_files(export: "LoadedExport", files: list[SourceFile], request: PredictFlags) -> None:
-    assert request.output_dir
-    log.info("Predicting with %s (step %d).", export.folder, export.step)
-    check_overwrites(request.output_dir, files, export.kinds(), export.schema)
-    config = request.config
-    if chosen_step(request.model_dir, config.export.checkpoint) != export.step:
-        log.warning("The run has a later checkpoint than this export. --mode=export would export it.")
-    batch_size = request.evaluation_batch_size or config.evaluate.batch_per_replica
-    options = Options(request.output_dir, request.full_resolution, batch_size, config.limits.max_megapixels)
-    parts = (predict_chunk(export, chunk, options) for chunk in chunks.split(files, export.schema.dtype))
-    report_failures(gather(parts, request.output_dir), request.output_dir)
-
-
-def predict_chunk(export: "LoadedExport", chunk: Chunk, options: Options) -> Done:
-    """Pictures and masks are written under their inputs' names and at their sizes, and the rest as a CSV row each."""
-    signature = inference.signature_for(export, full_resolution=options.full_resolution, flag="--full_resolution")
-    kinds, done = export.kinds(signature), Done(count=len(chunk.files))
-    inputs = _read_ahead(chunk.files, export, options, OVERLAY_SIDE if "mask" in kinds.values() else 0, done)
-    predicted = inference.predictions(export, inputs, options.batch_size, signature)
+def predict_chunk(key: str, chunk: Chunk, export_folder: str, export_digest: str, options: Options) -> None:
+    """Spatial outputs are written under their inputs' names and at their sizes, and the rest as rows of a table."""
+    with _loading:
+        export = _export(export_folder, export_digest)
+    route = Route(export, full_resolution=options.full_resolution, flag="--full_resolution")
+    done, text = Done(count=len(chunk.files)), io.StringIO()
     with staged(options.output_dir) as folder:
-        writer = FileWriter(export, kinds, folder, chunk)
-        rows = ((item.name, left) for item, outputs in predicted if (left := writer.write(item, outputs)))
-        text = b"".join(table.lines(rows, kinds, export.schema.classes)).decode()
-    done.header, _, done.lines = text.partition("\r\n")
-    done.written = writer.written
-    return done
+        for item, outputs in route.predict(_read_ahead(chunk.files, route, options, done), options.batch_size):
+            for name, content in files_for(item, outputs, route, chunk):
+                storage.write_bytes(storage.join(folder, name), content, durable=False)
+                done.written[name] = len(content)
+            for row in route.task.present(outputs).rows:
+                columns, values = zip(("file", cells.as_text(item.name)), *row, strict=True)
+                csv.writer(text).writerows([values] if text.tell() else [columns, values])
+    done.header, _, done.lines = text.getvalue().partition("\r\n")
+    progress.write(options.output_dir, key, done)
+
+
+@functools.lru_cache(maxsize=1)
+def _export(folder: str, digest: str) -> "LoadedExport":
+    """Once for each process. A cluster's worker outlives a job, and the folder may hold another model by the next."""
+    load_tensorflow()
+    from trainer.evaluating.loaded_export import loaded
+
+    with loaded(folder) as export:
+        return export
 
 
 def gather(parts: Iterable[Done], output_dir: str) -> Done:
@@ -144,15 +121,13 @@ class _Read(NamedTuple):
     measured: list[dict[str, list[float]]]
 
 
-def _read_ahead(
-    files: list[SourceFile], export: "LoadedExport", options: Options, shown_side: int, done: Done
-) -> Iterator[Fitted]:
-    """The next batch is fetched and decoded while the model works. A picture at full resolution is read alone."""
-    ahead = 0 if options.full_resolution else options.batch_size
+def _read_ahead(files: list[SourceFile], route: Route, options: Options, done: Done) -> Iterator[Fitted]:
+    """The next batch is fetched and decoded while the model works. An image at full resolution is read alone."""
+    ahead = 0 if route.full_resolution else 1 if route.takes_whole else options.batch_size
     readers = MOST_READERS if storage.is_remote(files[0].path) else min(MOST_READERS, max(1, usable_cores() // 2))
     pending: collections.deque[Future[_Read]] = collections.deque()
     with ThreadPoolExecutor(readers) as pool:
-        started = (pool.submit(_read, file, export, options, shown_side) for file in files)
+        started = (pool.submit(_read, file, route, options) for file in files)
         for file in files:
             pending.extend(itertools.islice(started, 1 + ahead - len(pending)))
             try:
@@ -166,16 +141,12 @@ def _read_ahead(
             yield item
 
 
-def _read(file: SourceFile, export: "LoadedExport", options: Options, shown_side: int) -> _Read:
-    schema, to_srgb = export.schema, export.config.data.converts_profiles
-    content = storage.read_bytes(file.path)
-    picture = images.read(content, name=file.name, max_megapixels=options.max_megapixels, apply_color_profile=to_srgb)
-    if options.full_resolution and (count := tiles.count(export, picture.pixels.shape)) > 1:
-        log.info("%s is drawn in %d tiles.", printable(file.name), count)
-    item = inference.fitted(
-        file.name, picture.pixels, export, resize=not options.full_resolution, shown_side=shown_side
-    )
+def _read(file: SourceFile, route: Route, options: Options) -> _Read:
+    schema, picture = route.schema, route.read(storage.read_bytes(file.path), file.name, options.max_megapixels)
+    if route.full_resolution and (count := tiles.count(route.export, picture.pixels.shape)) > 1:
+        log.info("%s is predicted in %d tiles.", printable(file.name), count)
+    item = route.fit(file.name, picture.pixels, OVERLAY_SIDE * any(own.is_overlaid for own in route.spatial.values()))
     if not options.measure_every or chunks.lot(file.name) // chunks.CUT_CHANCE % options.measure_every:
         return _Read(item, picture.notes, [])
-    seen = images.fit(item.pixels, schema.shapes[schema.input_field], schema.interpolation, schema.fit)
+    seen = schema.images[schema.input_field].fit(item.pixels, schema)
     return _Read(item, picture.notes, [profiling.measure_input(seen, item.size, schema)])

@@ -29,8 +29,8 @@ def count(export: "LoadedExport", size: tuple[int, ...]) -> int:
     """How many calls a picture takes. Raises TooLargeError if it needs tiles, and the outputs can't be joined."""
     if _fits_whole(size):
         return 1
-    for name, kind in sorted(export.kinds(FULL_RESOLUTION).items()):
-        if kind not in ("picture", "mask"):
+    for name, field in export.task(FULL_RESOLUTION).outputs.items():
+        if not field.is_spatial:
             raise _untileable(size, f"the output {name} is not a picture or a mask")
     return len(_extents(size[0])) * len(_extents(size[1]))
 
@@ -39,7 +39,7 @@ def predict(export: "LoadedExport", pixels: np.ndarray) -> dict[str, Any]:
     """The outputs for one picture, which has the model's channels and depth. Beside them, it holds one tile."""
     if count(export, pixels.shape) == 1:
         return _call(export, pixels)
-    kinds, columns = export.kinds(FULL_RESOLUTION), list(spans(pixels.shape[1]))
+    fields, columns = export.task(FULL_RESOLUTION).outputs, list(spans(pixels.shape[1]))
     joined: dict[str, np.ndarray] = {}
     for row in spans(pixels.shape[0]):
         for column in columns:
@@ -53,7 +53,7 @@ def predict(export: "LoadedExport", pixels: np.ndarray) -> dict[str, Any]:
                 if name not in joined:
                     joined[name] = np.zeros((*pixels.shape[:2], drawn.shape[2]), drawn.dtype)
                 below = joined[name][row.places, column.places]
-                if kinds[name] == "mask":  # Class numbers don't mix.
+                if fields[name].is_categorical:
                     np.copyto(below, drawn, where=share > 0.5)
                 else:
                     below[:] = np.rint(below + share * (drawn.astype(np.float32) - below))

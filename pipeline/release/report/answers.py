@@ -2,10 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-from pipeline.artifacts import evaluations, metric_text
+from pipeline import tasks
+from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.release.report import subjects
 from pipeline.release.report.subjects import Subject
+from pipeline.tasks.base import IDENTITY
 
 Tone = Literal["good", "warning", "bad", "plain"]
 Standing = Literal["beats", "is within noise of", "does not beat"]
@@ -121,7 +123,7 @@ def _what_is_served(subject: Subject) -> str:
 
 
 def _beside_the_input(subject: Subject, evaluation: Evaluation) -> dict[str, Standing]:
-    handed_back = evaluation.baselines.get(evaluations.HANDED_BACK, {})
+    handed_back = evaluation.baselines.get(IDENTITY, {})
     found = {
         name: standing(evaluation, name, subject.sign(name), handed_back.get(name)) for name in evaluation.headline
     }
@@ -132,7 +134,7 @@ def _against_the_input(subject: Subject, evaluation: Evaluation) -> list[str]:
     """Metric by metric, since sharpening can win on looks and lose on pixels."""
     found = _beside_the_input(subject, evaluation)
     return [
-        f"It {result} handing back the input on {', '.join(name for name in found if found[name] == result)}."
+        f"It {result} the identity baseline on {', '.join(name for name in found if found[name] == result)}."
         for result in dict.fromkeys(found.values())
     ]
 
@@ -145,7 +147,7 @@ def _has_doubts(subject: Subject, evaluation: Evaluation) -> bool:
 
 def _bars(evaluation: Evaluation, metric: str) -> tuple[Bar, ...]:
     values = [evaluation.metrics[metric] or 0, evaluation.baseline[metric] or 0]
-    meaning = metric_text.meaning(metric)
+    meaning = tasks.meaning(metric)
     longest = max(*map(abs, values), 1 if meaning and meaning.highest == 1 else 0) or 1
     own = metric_text.show(evaluation.metrics[metric], evaluation.intervals.get(metric), evaluation.examples)
     baseline = f"Baseline: {evaluation.baseline_names.get(metric, 'a model that knows nothing')}"

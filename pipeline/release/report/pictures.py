@@ -5,14 +5,14 @@ import io
 import posixpath
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from pipeline.artifacts import run_files
-from pipeline.artifacts.evaluations import Exhibit, Gallery, Picture
-from pipeline.dataset import Schema
+from pipeline.artifacts.evaluations import Exhibit, Gallery
+from pipeline.fields import Spatial
 from pipeline.files import storage
 from pipeline.formats import images, overlays
+from pipeline.schema import Schema
 
 # A larger file is shown as a JPEG.
 LARGEST_THUMBNAIL, LARGEST_SHEET = 24_000, 250_000
@@ -47,16 +47,16 @@ class Album:
         return self._add(name, storage.read_bytes(path), LARGEST_SHEET)
 
     def _case(self, exhibit: Exhibit, schema: Schema) -> Case:
-        shown, painted = [], []
-        below = next((picture for picture in exhibit.pictures if picture.role == "input"), None)
+        shown, legends = [], dict[str, overlays.Entry]()
         for picture in exhibit.pictures:
-            content = picture.content
-            if picture.kind == "mask" and below:
-                painted.append(_pixels(picture))
-                content = images.encode(overlays.overlay(_pixels(below), painted[-1], schema.colours), "overlay.png")
+            content, field = picture.content, schema.output(picture.kind)
+            assert isinstance(field, Spatial)
+            if field.is_overlaid:
+                pixels, below = images.decode(content), images.decode(exhibit.pictures[0].content)
+                legends |= {entry.name: entry for entry in field.legend(pixels, schema)}
+                content = images.encode(field.draw(pixels, schema, below), "overlay.png")
             shown.append(self._add(picture.role, content, LARGEST_THUMBNAIL))
-        legend = overlays.legend(np.concatenate(painted), schema.classes, schema.colours) if painted else []
-        return Case(exhibit, shown, legend)
+        return Case(exhibit, shown, list(legends.values()))
 
     def _add(self, name: str, content: bytes, largest: int) -> Shown:
         try:
@@ -74,7 +74,3 @@ class Album:
             return Shown(name, None)
         self._room -= len(url)
         return Shown(name, url, max(image.size) < 100)
-
-
-def _pixels(picture: Picture) -> np.ndarray:
-    return np.atleast_3d(Image.open(io.BytesIO(picture.content)))

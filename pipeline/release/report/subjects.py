@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from configs.errors import InputError
 from configs.loader import build_config
-from pipeline.artifacts import evaluations, exports, metric_text, outcomes, places, searches
+from pipeline import tasks
+from pipeline.artifacts import evaluations, exports, outcomes, places, searches
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.history import History
 from pipeline.artifacts.outcomes import Outcome, Stage
@@ -76,14 +77,14 @@ class Subject:
 
     @property
     def deciding_metric(self) -> str:
-        return self.evaluation.beside_baseline(self.metric) if self.evaluation else self.metric
+        return (self.evaluation and self.evaluation.deciding_metric) or self.metric
 
     def sign(self, metric: str) -> int:
         """1 if higher is better, -1 if lower is, and 0 if nothing says."""
         known = dict(self.evaluation.higher_is_better) if self.evaluation else {}
         if self.inspection:
             known.setdefault(self.inspection["ranking_metric"], self.inspection["higher_is_better"])
-        if meaning := metric_text.meaning(metric):
+        if meaning := tasks.meaning(metric):
             known.setdefault(metric, meaning.higher_is_better)
         return 0 if metric not in known else 1 if known[metric] else -1
 

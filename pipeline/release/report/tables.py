@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pipeline import tasks
 from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Evaluation, Scored, Slice
 from pipeline.console.command import show_metric
@@ -121,7 +122,7 @@ def formats(subject: Subject) -> Table:
 
 
 def _described(metric: str, sign: int) -> Cell:
-    meaning = metric_text.meaning(metric)
+    meaning = tasks.meaning(metric)
     direction = f"{DIRECTIONS[sign].capitalize()}." if sign else "The model does not say which way is better."
     return Cell(metric, f"{direction} {meaning.text if meaning else 'The model file defines it.'}")
 

@@ -14,28 +14,6 @@ from configs.schema import Config
 FORMS = "KEY=log:LO:HI, KEY=float:LO:HI, KEY=int:LO:HI or KEY=choice:A,B"
 DIGITS = 3  # A tuned rate is no better for more, and stays readable in best.yaml.
 RATE_FACTOR = 4
-# By model: the optimizers whose rates are searched around the config's own, and the other keys.
-OWN_SPACES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "photos": (
-        ("main",),
-        ("model.class_balance=float:0:1", "model.penalties=choice:[5,1,0.2],[0.2,0.04,0.008],[0.008,0.0016,0.0003]"),
-    ),
-    "photos_finetune": (("backbone", "head"), ("model.frozen_share=float:0:0.75", "augment.crop_area=float:0.2:1")),
-    "masks": (
-        ("filters",),
-        ("model.dropout=float:0:0.3", "model.class_balance=float:0:0.75", "model.overlap_weight=log:0.25:4"),
-    ),
-    "masks_finetune": (
-        ("backbone", "filters"),
-        ("model.frozen_share=float:0:0.75", "model.class_balance=float:0:0.75"),
-    ),
-    "sharp": (
-        ("filters",),
-        ("model.pixel_weight=log:0.3:4", "model.feature_weight=log:1:6", "model.adversarial_weight=log:0.05:0.5"),
-    ),
-    "pix2pix": (("generator", "discriminator"), ("model.reconstruction_weight=log:10:300",)),
-    "fast_convnet": (("filters", "head"), ("model.label_smoothing=float:0:0.4", "augment.shift_pixels=int:0:6")),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +88,8 @@ def defaults(config: Config, space: Space) -> dict[str, str]:
 
 
 def _own_space(config: Config) -> list[str]:
-    optimizers, others = OWN_SPACES.get(config.model.name, (tuple(config.optimizers), ()))
+    others = [text for text in config.model.tuned if "=" in text]
+    optimizers = [name for name in config.model.tuned if name not in others] or config.optimizers
     rates = {name: config.optimizers[name].learning_rate for name in optimizers}
     ends = {name: f"{rate / RATE_FACTOR:.3g}:{rate * RATE_FACTOR:.3g}" for name, rate in rates.items()}
     return [*(f"optimizers.{name}.learning_rate=log:{text}" for name, text in ends.items()), *others]

@@ -10,7 +10,7 @@ import pytest
 
 from configs.loader import flatten, load_config
 from configs.schema import Config
-from configs.sections.models import BUILT_IN_MODELS, UserModel
+from configs.sections.models import UserModel, built_in_models
 from configs.sections.training import Optimizer
 from pipeline.console import command, messages
 from shardline.cli import COMMANDS
@@ -113,7 +113,7 @@ def test_every_flag_in_a_message_exists_and_a_quoted_command_takes_its_flags():
 
 def test_every_config_key_in_a_message_exists():
     known = {*flatten(load_config("times_table").model_dump()), "model.options"}
-    known |= {f"model.{key}" for model in (*BUILT_IN_MODELS.values(), UserModel) for key in model.model_fields}
+    known |= {f"model.{key}" for model in (*built_in_models().values(), UserModel) for key in model.model_fields}
     wrong = []
     for module in FILES:
         for key in (key for text in texts(tree(module)) for key in KEY.findall(text)):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from pipeline.formats import images, recognition
+from pipeline.formats import geometry, images, recognition
 from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.pictures import encoded, picture
 
@@ -30,8 +30,10 @@ def test_lossless_formats_give_the_pixels(image_format):
 def test_every_colour_mode_gives_the_configured_channels(mode, image_format):
     image = Image.fromarray(PIXELS).convert(mode)
     pixels = decode(encoded(image, image_format, **({"quality": 100} if image_format == "JPEG" else {})))
-    np.testing.assert_allclose(images.fit(pixels, (32, 48, 3)), image.convert("RGB"), atol=3 * (image_format == "JPEG"))
-    np.testing.assert_allclose(images.fit(pixels, (32, 48, 1))[..., 0], image.convert("RGB").convert("L"), atol=2)
+    np.testing.assert_allclose(
+        geometry.fit(pixels, (32, 48, 3)), image.convert("RGB"), atol=3 * (image_format == "JPEG")
+    )
+    np.testing.assert_allclose(geometry.fit(pixels, (32, 48, 1))[..., 0], image.convert("RGB").convert("L"), atol=2)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -62,7 +64,7 @@ def test_all_sixteen_bits_are_kept(encode, channels):
 
 def test_resizing_keeps_sixteen_bits():
     flat = np.full((9, 9, 3), (1, 4097, 65535), np.uint16)
-    np.testing.assert_array_equal(images.fit(flat, (4, 4, 3)), flat[:4, :4])
+    np.testing.assert_array_equal(geometry.fit(flat, (4, 4, 3)), flat[:4, :4])
 
 
 def test_heic_is_read_or_names_what_to_install(monkeypatch):

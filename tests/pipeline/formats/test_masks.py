@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from configs.errors import InputError
-from pipeline.formats import images, mask_classes, masks
+from pipeline.formats import geometry, masks
 from pipeline.formats.samples import EXIF_ORIENTATION
+from pipeline.tasks.segmentation import mask_classes
 from tests.support.pictures import encoded
 
 NUMBERS = np.zeros((48, 64), np.uint8)
@@ -22,6 +23,10 @@ COLOURS = np.array([[0, 0, 0], [0, 128, 0], [128, 0, 0]], np.uint8)
 
 def read(content):
     return masks.read(content, name="a.png", max_megapixels=1)
+
+
+def to_numbers(classes, values):
+    return np.vectorize(classes.numbers.get)(values)
 
 
 def classes_of(*files, **options):
@@ -55,7 +60,7 @@ def tiff(values):
     ids=len,
 )
 def test_every_way_to_save_a_mask_gives_its_classes(content):
-    np.testing.assert_array_equal(classes_of(content).to_numbers(read(content).values), NUMBERS)
+    np.testing.assert_array_equal(to_numbers(classes_of(content), read(content).values), NUMBERS)
 
 
 def test_a_mask_is_turned_as_its_photo_is():
@@ -67,7 +72,7 @@ def test_a_mask_is_turned_as_its_photo_is():
 def test_colours_are_kept_even_beside_a_mask_that_is_all_grey():
     classes = classes_of(encoded(COLOURS[NUMBERS]), holding(0, 255), ignore_label=0xFFFFFF)
     assert classes.names == ("#000000", "#008000", "#800000")
-    assert classes.to_numbers(read(holding(0, 255)).values)[0].tolist() == [0, 0, masks.IGNORED, masks.IGNORED]
+    assert to_numbers(classes, read(holding(0, 255)).values)[0].tolist() == [0, 0, masks.IGNORED, masks.IGNORED]
     drawn = Image.open(io.BytesIO(masks.encode_palette(NUMBERS, classes.colours)))
     np.testing.assert_array_equal(drawn, NUMBERS)
     np.testing.assert_array_equal(drawn.convert("RGB"), COLOURS[NUMBERS])
@@ -97,7 +102,7 @@ def test_palettes_that_disagree_are_reported():
 )
 def test_classes_follow_from_the_values(values, options, names, numbers):
     classes = classes_of(holding(*values), **options)
-    assert (list(classes.names), classes.to_numbers(np.array(values)).tolist()) == (names.split(), numbers)
+    assert (list(classes.names), to_numbers(classes, np.array(values)).tolist()) == (names.split(), numbers)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +141,8 @@ def test_a_cut_out_is_read_from_its_alpha():
 def test_a_resized_mask_has_no_new_value_and_lies_on_its_photo(height, width, how):
     rows, columns = np.indices((48, 64), np.uint8)[..., None] * 4
     for ramp in (rows, columns):
-        resized = masks.fit(ramp, (height, width, 1), how)
+        resized = geometry.fit(ramp, (height, width, 1), "nearest", how)
         assert not (resized % 4).any()
-        np.testing.assert_allclose(resized, images.fit(ramp, (height, width, 1), "nearest", how), atol=4)
+        np.testing.assert_allclose(
+            resized, geometry.fit(ramp, (height, width, 1), "bilinear", how), atol=4 + 40 / min(height, width)
+        )

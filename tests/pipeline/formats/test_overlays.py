@@ -18,6 +18,10 @@ def test_classes_tint_the_picture_and_ignored_pixels_stay_bare(picture):
     np.testing.assert_array_equal(overlays.overlay(picture, NUMBERS, COLOURS), corners.repeat(2, 0).repeat(3, 1))
 
 
+def draw(picture, numbers, classes, colours=None):
+    return overlays.with_legend(overlays.overlay(picture, numbers, colours), overlays.legend(numbers, classes, colours))
+
+
 def test_the_legend_lists_what_is_there_with_the_largest_first():
     assert overlays.legend(NUMBERS, ("road", "car"), COLOURS) == [
         (2, "2", "#0000c8", 0.5),
@@ -28,11 +32,11 @@ def test_the_legend_lists_what_is_there_with_the_largest_first():
 @pytest.mark.parametrize("width", [6, 300, 1501])
 def test_the_legend_lies_below_the_picture_and_shows_only_its_colours(width):
     picture = np.full((4, width, 3), 100, np.uint8)
-    drawn = overlays.draw(picture, NUMBERS, ("road " * 99, "car", "grün\n"), COLOURS)
+    drawn = draw(picture, NUMBERS, ("road " * 99, "car", "grün\n"), COLOURS)
     np.testing.assert_array_equal(drawn[:4, :width], overlays.overlay(picture, NUMBERS, COLOURS))
     assert [bool((drawn[4:] == colour).all(axis=2).any()) for colour in COLOURS] == [True, False, True]
 
 
 def test_a_legend_of_many_classes_is_cut_short():
     numbers = np.arange(250).reshape(10, 25)
-    assert len(overlays.draw(np.zeros((10, 400, 1), np.uint8), numbers, ())) < 100
+    assert len(draw(np.zeros((10, 400, 1), np.uint8), numbers, ())) < 100

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from pipeline.formats import color_profiles, images, samples
+from pipeline.formats import color_profiles, geometry, images, samples
 from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.files import SRGB, SWAPS_RED_AND_BLUE, packed_tiff, tiff
 from tests.support.pictures import encoded, picture
@@ -128,12 +128,12 @@ def test_a_plain_jpeg_is_one_that_tensorflow_reads_alike():
 def test_strips_and_pillows_limit_change_no_pixel(mode, compression, monkeypatch):
     image = Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).convert(mode)
     files = [encoded(image, "TIFF", compression=compression), encoded(image, "JPEG" if mode == "CMYK" else "PNG")]
-    expected = [images.fit(read(content).pixels, (32, 48, 1)) for content in files]
+    expected = [geometry.fit(read(content).pixels, (32, 48, 1)) for content in files]
     monkeypatch.setattr(samples, "STRIP_PIXELS", 250)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     with warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
-        np.testing.assert_array_equal([images.fit(read(content).pixels, (32, 48, 1)) for content in files], expected)
+        np.testing.assert_array_equal([geometry.fit(read(content).pixels, (32, 48, 1)) for content in files], expected)
 
 
 def test_pillow_and_warnings_are_left_as_they_were():
@@ -154,10 +154,10 @@ assert state() == before
 @given(st.tuples(*[st.integers(1, 60)] * 4))
 def test_a_crop_is_the_largest_centred_box_of_the_targets_shape(sides):
     height, width, new_height, new_width = sides
-    top, left, box_height, box_width = images.centre_box((height, width), (new_height, new_width))
+    top, left, box_height, box_width = geometry.window((height, width), (new_height, new_width), "crop")
     assert box_height == height or box_width == width
     assert {height - box_height - 2 * top, width - box_width - 2 * left} <= {0, 1}
     assert abs(box_height * new_width - box_width * new_height) < max(new_height, new_width)
     pixels = np.zeros((height, width, 3), np.uint8)
     pixels[top : top + box_height, left : left + box_width] = 200
-    assert (images.fit(pixels, (new_height, new_width, 3), how="crop") == 200).all()
+    assert (geometry.fit(pixels, (new_height, new_width, 3), how="crop") == 200).all()

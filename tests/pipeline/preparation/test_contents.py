@@ -6,7 +6,7 @@ from PIL import Image
 
 from configs.loader import load_config
 from pipeline.dataset import Dataset
-from pipeline.formats import images, records
+from pipeline.formats import decoding, geometry, images, records
 from pipeline.formats.samples import EXIF_ORIENTATION
 from tests.support.files import SWAPS_RED_AND_BLUE
 from tests.support.pictures import CLASSES, PAIRS, encoded, examples, manifest, pair, picture, prepare, write
@@ -37,7 +37,7 @@ def test_a_jpeg_keeps_its_bytes_unless_it_is_far_too_large_or_turned():
     prepare(write("source", files), "--set=data.val_fraction=0", "--set=data.fit=crop", config=PHOTOS).succeeded()
     stored = {e["id"].decode(): e["image"] for e in map(records.decode_example, Dataset.open("data").payloads("train"))}
     assert stored["a/kept"] == files["a/kept.jpg"]
-    assert [images.header_size(stored[name]) for name in ("a/large", "b/turned")] == [(48, 24), (30, 45)]
+    assert [decoding.size_of(stored[name]) for name in ("a/large", "b/turned")] == [(48, 24), (30, 45)]
     centre = np.asarray(Image.fromarray(picture(3, 30, 45)[:, 7:37]).resize((24, 24), Image.Resampling.BILINEAR))
     np.testing.assert_array_equal(examples("train")["b/drawing"]["image"], centre)
     pixels = np.stack([example["image"] for example in examples("train").values()]).reshape(-1, 3) / 255
@@ -124,7 +124,7 @@ def test_photos_are_seen_whole_and_keep_a_shape_that_is_far_from_square(sizes, t
     files = {f"{n % 3}/{n}.png": encoded(picture(n, *sizes[n % len(sizes)]), exif=exif) for n in range(8)}
     prepare(write("source", files), "--set=data.val_fraction=0", config=["--config=photos"]).succeeded()
     whole = images.decode(files["0/0.png"], name="", max_megapixels=1)
-    np.testing.assert_array_equal(examples("train")["0/0"]["image"], images.fit(whole, (*expected, 3)))
+    np.testing.assert_array_equal(examples("train")["0/0"]["image"], geometry.fit(whole, (*expected, 3)))
     schema = Dataset.open("data").schema
     assert schema.like(load_config("photos").data) == schema
 

@@ -3,14 +3,12 @@
 import errno
 import hashlib
 import os
-import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from pipeline.preparation import beam_job
 from tests.support import dataflow
 from tests.support.commands import call, finish, has_estimator, snapshot, start, wait_until
 from tests.support.dask_cluster import dask_cluster
@@ -76,27 +74,16 @@ def test_a_dask_cluster_gives_the_same_bytes(source, settings):
     with dask_cluster() as (client, address):
         flags = ["--runner=DaskRunner", f"--dask_client_address={address}", "--data_dir=on_dask", *settings]
         finish(start("pipeline.prepare", *PAIRS, f"--source={source}", SMALL_SHARDS, *flags)).succeeded()
-        loaded = client.run(lambda: {"pipeline.preparation.stages", "tensorflow"} & set(__import__("sys").modules))
-    assert set().union(*loaded.values()) == {"pipeline.preparation.stages"}
+        loaded = client.run(lambda: {"pipeline.preparation.converting", "tensorflow"} & set(__import__("sys").modules))
+    assert set().union(*loaded.values()) == {"pipeline.preparation.converting"}
     assert snapshot("on_dask") == snapshot("data")
 
 
 @pytest.mark.skipif(has_estimator(), reason="Dataflow's client needs the current stack")
 def test_the_dataflow_job_runs_from_its_staged_package_with_no_tensorflow(cloud, monkeypatch):
-    from apache_beam.options.pipeline_options import SetupOptions
-
-    def run_elsewhere(chunks, job, options, scratch):
-        pipeline = beam_job.build(chunks, job, options, scratch)
-        assert type(pipeline.runner).__name__ == "DataflowRunner"
-        (package,) = options.view_as(SetupOptions).extra_packages
-        for chunk in pickle.loads(pickle.dumps(chunks)):
-            read = chunk.stored or [file for example in chunk.examples for file in example.files]
-            assert all(part.path.startswith("gs://") for part in read)
-        dataflow.work(Path(package).read_bytes(), pipeline.to_runner_api().SerializeToString())
-
     source = write("source", {f"{n}.png": pair(n) for n in range(12)})
     prepare(source).succeeded()
-    monkeypatch.setattr(beam_job, "run", run_elsewhere)
+    dataflow.stand_in(monkeypatch)
     flags = ["--runner=DataflowRunner", "--project=my-project", "--region=us-central1", "--no_auth"]
     prepare(source, *flags, data_dir="local").refused("cannot reach", "--data_dir=gs://")
     prepare(source, *flags, data_dir=cloud.url("data")).succeeded()
@@ -115,12 +102,12 @@ def test_a_killed_job_leaves_the_old_dataset_and_the_same_command_finishes(sourc
     assert (shard_hashes(), list(examples("train"))) == before
     call("pipeline.prepare", *flags).succeeded()
     assert examples("val")["299"]["input"].shape == (256, 256, 3)
-    assert len([path for path in Path("data").iterdir() if path.is_dir()]) == 1
+    assert len([path for path in Path("data").iterdir() if path.is_dir()]) == 2  # The shards and the cache.
 
 
 def test_a_disk_that_fills_in_a_worker_is_named_and_nothing_is_left(monkeypatch):
     def replace(old, new, replace=os.replace):
-        if "spill-" in str(new):
+        if str(new).endswith(".bin"):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         replace(old, new)
 

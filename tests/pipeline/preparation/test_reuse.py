@@ -44,6 +44,20 @@ def reads(monkeypatch):
     return names
 
 
+@pytest.fixture
+def decoded(monkeypatch):
+    """The names of the files that are decoded from now on."""
+    names, decode = [], decoding.decode
+    monkeypatch.setattr(
+        decoding, "decode", lambda content, **named: names.append(named["name"]) or decode(content, **named)
+    )
+    return lambda: sorted(os.path.basename(name) for name in names if "/" in name), names.clear
+
+
+def dataset_files(folder):
+    return {name: content for name, content in snapshot(folder).items() if not str(name).startswith("cache/")}
+
+
 def spoil(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
@@ -51,7 +65,7 @@ def spoil(path):
 
 
 @pytest.mark.parametrize("preset", ["images", "photos"])
-def test_only_new_and_edited_files_are_decoded_and_the_result_equals_a_fresh_one(preset, reads):
+def test_only_new_and_edited_files_are_decoded_and_the_result_equals_a_fresh_one(preset, decoded):
     config = [f"--config={preset}", *SMALL]
     deep = imagecodecs.png_encode(picture(99).astype(np.uint16) * 250)
     source = write("source", photos(range(40)) | {"b/deep.png": deep, "b/empty.jpg": b""})
@@ -59,16 +73,17 @@ def test_only_new_and_edited_files_are_decoded_and_the_result_equals_a_fresh_one
     (source / "b/deep.png").unlink()
     write(source, {"a/new class.jpg": photos([50])["b/50.jpg"], "b/2.jpg": photos([52])["b/52.jpg"]})
     shutil.copy(source / "c/1.jpg", source / "c/copy.jpg")
-    reads.clear()
+    decoded[1]()
     prepare(source, config=config).succeeded()
-    assert {name for name in reads if name.endswith(".jpg")} == {"new class.jpg", "2.jpg", "empty.jpg"}
+    assert decoded[0]() == ["2.jpg", "empty.jpg", "new class.jpg"]
     prepare(source, config=config, data_dir="fresh").succeeded()
-    assert snapshot("data") == snapshot("fresh")
+    assert dataset_files("data") == dataset_files("fresh")
 
     spoil(next(Path("data").glob("*/train-00000.tfrecord")))
-    spoil(next(Path("data").glob("*/facts/of-train-00001")))
+    spoil(max(Path("data").glob("cache/*/*.bin"), key=os.path.getsize))
+    spoil(min(Path("data").glob("cache/*/*.npz"), key=os.path.getsize))
     assert "damaged" in prepare(source, config=config).succeeded().text
-    assert snapshot("data") == snapshot("fresh")
+    assert dataset_files("data") == dataset_files("fresh")
 
 
 def test_a_folder_named_for_its_fingerprint_draws_on_its_siblings(reads):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from configs.sections.data import Data
+from pipeline.formats.records import digest_of
 from pipeline.preparation import leaks, similarity, splitting
-from pipeline.preparation.facts import digest_of
 from tests.support.pictures import CLASSES, encoded, examples, manifest, picture, prepare, write
 
 CAREFUL = Data()

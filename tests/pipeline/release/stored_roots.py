@@ -1,7 +1,6 @@
 """Roots with every file that a report reads, and no model behind them."""
 
 import base64
-import dataclasses
 import json
 from pathlib import Path
 
@@ -13,10 +12,11 @@ from pipeline.artifacts.evaluations import Evaluation, Exhibit, Gallery, Picture
 from pipeline.artifacts.history import History
 from pipeline.artifacts.outcomes import Check, Outcome
 from pipeline.artifacts.saved_run import Origins, SavedRun
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.release.registry import Registry
 from tests.support.pictures import encoded, picture, write
+from tests.support.schemas import schema_for
 
 STEP = 200
 PASSED = Check(True, "The export matches its checkpoint", "export")
@@ -28,7 +28,7 @@ def scored(metric, value):
 
 
 def evaluation(metric="accuracy", value=0.9137, baselines=None, higher_is_better=True, **more):
-    baselines = baselines or {"the commonest class": {metric: 0.5}}
+    baselines = baselines or {"the majority class": {metric: 0.5}}
     best = (max if higher_is_better else min)(baselines, key=lambda name: baselines[name][metric])
     fields = {"step": STEP, "split": "val", "ranking_metric": metric, "higher_is_better": {metric: higher_is_better}}
     fields |= {"baselines": baselines, "baseline": baselines[best], "baseline_names": {metric: best}}
@@ -76,9 +76,9 @@ def store_run(
 ):
     """A finished run. It is pushed unless `ending` gives another status. Returns its folder."""
     root, config, scores = storage.normalize(root), load_config(preset, overrides), scores or evaluation()
-    schema, data_dir = Schema.from_config(config.data, classes=classes), f"{root}/data/{name}"
+    schema, data_dir = schema_for(config.data, classes=classes), f"{root}/data/{name}"
     shard = {"path": "shard", "examples": 100, "bytes": 1, "sha256": "", "md5": ""}
-    document = {"format_version": 2, "fingerprint": name, "synthetic": False, "schema": dataclasses.asdict(schema)}
+    document = {"format_version": 2, "fingerprint": name, "synthetic": False, "schema": schema.to_json()}
     document |= {"settings": {}, "rejected": [], "warnings": [], "leaks": []}
     document["splits"] = {split: {"shards": [shard]} for split in ("train", "val")}
     document["statistics"] = {"class_counts": {split: dict.fromkeys(classes, 50) for split in ("train", "val")}}

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.artifacts.profiles import Moments
 from pipeline.dataset import Dataset
-from pipeline.preparation import drift, profiling, shifts
+from pipeline.preparation import drift, profiling
 from pipeline.release.registry import Version
 from pipeline.release.rival import Rival
+from pipeline.statistics import shifts
+from pipeline.statistics.shifts import Moments
 from tests.support.commands import call
 from tests.support.pictures import picture, write
 

@@ -9,7 +9,7 @@ import pytest
 from configs.errors import StoppedError
 from pipeline.artifacts import exports, outcomes
 from pipeline.console import processes
-from pipeline.preparation import beam_job
+from pipeline.preparation import workers
 from pipeline.release import endings
 from tests.pipeline.release.roots import run, served
 from tests.support.commands import call, snapshot
@@ -80,14 +80,14 @@ def test_a_childs_message_is_kept_for_the_outcome():
 
 @pytest.mark.parametrize("is_bare", [False, True])
 def test_a_stop_signal_that_a_library_swallows_still_stops_the_run(calls, monkeypatch, is_bare):
-    build = beam_job.build
+    build = workers.perform
 
     def careless(*arguments):
         with contextlib.suppress(BaseException if is_bare else Exception):
             signal.raise_signal(signal.SIGTERM)
         return build(*arguments)
 
-    monkeypatch.setattr(beam_job, "build", careless)
+    monkeypatch.setattr(workers, "perform", careless)
     run().refused("SIGTERM arrived", code=75)
     assert calls == [] and served() == []
 

@@ -6,9 +6,9 @@ import pytest
 from configs.errors import InputError
 from configs.schema import Gate
 from pipeline.artifacts.evaluations import Evaluation, Slice
-from pipeline.artifacts.outcomes import Difference
 from pipeline.release import gate
-from trainer.metrics import differences
+from pipeline.statistics import differences
+from pipeline.statistics.differences import Difference
 
 INSPECTION = {"mismatches": [], "signatures": ["serving_default"], "higher_is_better": True, "lacks_val": False}
 SITES = [

@@ -19,7 +19,6 @@ from PIL import Image
 
 from configs.loader import load_config, preset_names
 from pipeline.artifacts import evaluations, outcomes, run_files
-from pipeline.artifacts.evaluations import HANDED_BACK
 from pipeline.artifacts.history import History
 from pipeline.artifacts.outcomes import Check, Drift
 from pipeline.files import storage
@@ -27,6 +26,7 @@ from pipeline.formats import overlays
 from pipeline.release import report
 from pipeline.release.registry import Registry
 from pipeline.release.report import charts, commands
+from pipeline.tasks.base import IDENTITY
 from tests.pipeline.release.roots import TABLE, served
 from tests.pipeline.release.stored_roots import (
     PASSED,
@@ -68,7 +68,7 @@ def test_the_first_screen_gives_the_score_the_baseline_the_version_and_what_to_f
     page = Page()
     assert (page.tones["quality"], page.tones["verdict"]) == ("good", "good")
     assert "It beats the baseline 0.91 accuracy (0.84 to 0.95) on 100 val examples; higher is" in page["quality"]
-    assert "Baseline: the commonest class 0.5" in page["quality"]
+    assert "Baseline: the majority class 0.5" in page["quality"]
     assert "Yes, as version 2" in page["verdict"]
     assert re.search(r"also in train \(1\).*in class shares.*look wrong \(7\).*serve --export_dir", page["next"])
     assert "Higher is better. The share of examples that got the right class." in page["metrics"]
@@ -94,13 +94,12 @@ def test_a_served_model_that_may_know_nothing_is_not_green(value, rule):
 
 
 def test_a_model_of_pairs_is_set_beside_its_input_even_where_the_mean_picture_is_the_better_baseline():
-    baselines = {"the mean picture": {"l1": 0.3, "psnr": 9, "ssim": 0}, HANDED_BACK: {"l1": 0.4, "psnr": 30, "ssim": 0}}
+    baselines = {"the mean image": {"l1": 0.3, "psnr": 9, "ssim": 0}, IDENTITY: {"l1": 0.4, "psnr": 30, "ssim": 0}}
     scores = evaluation("l1", 0.2, baselines, higher_is_better=False, metrics={"l1": 0.2, "psnr": 20, "ssim": 0.5})
     store_run("a", scores, preset="pairs", classes=())
     page = Page()
     assert (
-        "It beats handing back the input on l1, ssim. It does not beat handing back the input on psnr."
-        in page["quality"]
+        "It beats the identity baseline on l1, ssim. It does not beat the identity baseline on psnr." in page["quality"]
     )
     assert page.tones["quality"] == "warning"
 

@@ -8,8 +8,9 @@ import pytest
 from tensorflow.python.framework import config as tensorflow_config
 
 from configs.loader import load_config
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
 from tests.support.commands import ENGINES, needs_estimator
+from tests.support.schemas import schema_for
 from tests.support.tiny import STEPS, assert_close, assert_identical, state
 from trainer.engines import loops
 from trainer.inputs.recipe import Recipe
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.xdist_group("times_table")
 
 def compiles(device_type, *overrides):
     config = load_config("images", overrides)
-    return loops.settled(Recipe(config, Schema.from_config(config.data), 8), device_type).compiles_loop
+    return loops.settled(Recipe(config, schema_for(config.data), 8), device_type).compiles_loop
 
 
 def test_xla_is_the_default_for_a_built_in_model_on_a_gpu_alone(monkeypatch):
@@ -31,7 +32,7 @@ def test_xla_is_the_default_for_a_built_in_model_on_a_gpu_alone(monkeypatch):
     assert not compiles("GPU", "runtime.xla=false")
     config = load_config("images")
     own = config.model_copy(update={"model": config.model.model_copy(update={"name": "mine.py:Mine"})})
-    assert not loops.settled(Recipe(own, Schema.from_config(own.data), 8), "GPU").compiles_loop
+    assert not loops.settled(Recipe(own, schema_for(own.data), 8), "GPU").compiles_loop
     with monkeypatch.context() as patch:
         patch.setattr(tensorflow_config, "is_op_determinism_enabled", lambda: True)
         assert not compiles("GPU")

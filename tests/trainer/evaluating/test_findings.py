@@ -45,8 +45,8 @@ def test_pairs_are_set_against_the_better_of_the_mean_picture_and_their_input(ti
     )
     mean = np.mean([example["target"] for example in read_examples(data_dir, "train")], axis=0) / 255
     errors = {
-        "the mean picture": np.abs(targets - mean).mean(),
-        "the input handed back": np.abs(targets - inputs).mean(),
+        "the mean image": np.abs(targets - mean).mean(),
+        "the identity": np.abs(targets - inputs).mean(),
     }
     assert {name: metrics["l1"] for name, metrics in found.baselines.items()} == pytest.approx(errors, rel=1e-4)
     assert found.baseline_names["l1"] == min(errors, key=errors.get)
@@ -59,7 +59,7 @@ def test_pairs_are_set_against_the_better_of_the_mean_picture_and_their_input(ti
 @pytest.mark.slow
 @pytest.mark.xdist_group("autoencoder")
 def test_an_autoencoder_is_not_set_against_its_own_input(tiny):
-    assert list(evaluations.read(str(tiny.exported("autoencoder"))).baselines) == ["the mean picture"]
+    assert list(evaluations.read(str(tiny.exported("autoencoder"))).baselines) == ["the mean image"]
 
 
 @pytest.mark.slow

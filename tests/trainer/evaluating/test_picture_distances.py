@@ -9,15 +9,18 @@ from PIL import Image
 
 from configs.loader import build_config
 from pipeline.artifacts import pretrained
-from pipeline.dataset import Dataset, Schema
-from pipeline.formats import images
+from pipeline.dataset import Dataset
+from pipeline.formats import geometry
 from tests.references import cases
 from tests.support import backbones
 from tests.support.commands import has_estimator, task
-from tests.support.plain_exports import Mirror
-from trainer.evaluating import picture_distances, scoring
+from tests.support.plain_exports import Mirror, Weightless
+from tests.support.schemas import schema_for
+from trainer.evaluating import picture_distances, predictions
 from trainer.evaluating.chosen_model import load_chosen
 from trainer.evaluating.loaded_export import loaded
+from trainer.evaluating.scores import tally
+from trainer.inputs import batches
 from trainer.metrics.picture_features import PictureFeatures
 
 
@@ -29,15 +32,15 @@ def backbone(tmp_path_factory):
 def photos(count):
     """Blurred parts of a real photo, and the same parts sharp."""
     photo = np.asarray(Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
-    real = [images.fit(photo[17 * n :, 13 * n :][:150, :150], (48, 80, 3)) for n in range(count)]
-    return np.stack([[images.fit(images.fit(pixels, (4, 4, 3)), pixels.shape) for pixels in real], real])
+    real = [geometry.fit(photo[17 * n :, 13 * n :][:150, :150], (48, 80, 3)) for n in range(count)]
+    return np.stack([[geometry.fit(geometry.fit(pixels, (4, 4, 3)), pixels.shape) for pixels in real], real])
 
 
 def distances(backbone, predicted, real, *, dtype="uint8", batch_size=5, **settings):
     data = {"kind": "pairs", "size": real.shape[1:3], "channels": real.shape[3]}
     evaluate = {"kid": True, "kid_backbone": backbone, **settings}
     config = build_config({"name": "a", "data": data, "model": {"name": "a.py:Model"}, "evaluate": evaluate})
-    tally = picture_distances.Tally(Mirror(config, Schema.from_config(config.data, dtype=dtype)), len(real))
+    tally = picture_distances.Tally(Weightless(Mirror(config, schema_for(config.data, dtype=dtype))), len(real))
     for first in range(0, len(real), batch_size):
         rows = slice(first, first + batch_size)
         tally.add({"input": 0 * real[rows], "target": real[rows] / 255, "output": predicted[rows] / 255})
@@ -89,8 +92,11 @@ def test_a_run_scores_without_its_backbones_folder_and_its_export_scores_the_sam
     assert stored["intervals"]["kid"][0] < stored["metrics"]["kid"] < stored["intervals"]["kid"][1]
     with loaded(str(Path("run/export/1").absolute())) as export:
         built = load_chosen("run", export.config, export.schema)[0]
-        dataset, predict = Dataset.open(str(tiny.data("pix2pix"))), scoring.through_export(export, built)
-        again = scoring.score(built, dataset, "val", predict)
+        (stored,) = batches.in_batches(Dataset.open(str(tiny.data("pix2pix"))), "val", 7)
+        batch = predictions.with_metrics(
+            built, stored, {"output": export.serve(stored["input"])["output"] / np.float32(255)}
+        )
+        again = tally(built, lambda _: iter([batch]), "val", 7)[0].metrics
     for name in picture_distances.NAMES:
         assert again[name] == pytest.approx(stored["metrics"][name], rel=1e-2)
 

@@ -6,21 +6,29 @@ import numpy as np
 import pytest
 
 from configs.loader import build_config, read_tree
+from configs.schema import Data
+from pipeline import tasks
 from pipeline.artifacts.evaluations import Slice
-from pipeline.dataset import Schema
-from trainer.evaluating import answers, descriptions, slices
+from pipeline.fields import Numbers
+from pipeline.tasks.classification.metrics import OneLabel, SeveralLabels
+from tests.support.schemas import schema_for
+from trainer.evaluating import descriptions, slices
 from trainer.evaluating.scores import stored_intervals, tally
-from trainer.metrics.class_measures import OneLabel, SeveralLabels
 
 CLASSES = ("a", "b", "c")
 
 
+def task_of(field):
+    return tasks.find(schema_for(Data(kind="classes"), CLASSES, truth=field), {"probabilities": Numbers((3,))})
+
+
 def scored(measure, field, truth, probabilities, **more):
-    schema = Schema("classes", {"image": (1, 1, 1)}, classes=CLASSES, kinds={"image": "picture", field: field})
-    model = SimpleNamespace(config=build_config(read_tree("images")), schema=schema, measures=lambda: [measure])
-    whole = {field: truth, "probabilities": probabilities, **more}
+    config = build_config(read_tree("images"))
+    task, model = task_of(field), SimpleNamespace(measures=lambda: [measure])
+    built = SimpleNamespace(config=config, schema=task.schema, model=model, task=task)
+    whole = {"image": truth, field: truth, "probabilities": probabilities, **more}
     batches = [{name: rows[first : first + 5] for name, rows in whole.items()} for first in range(0, len(truth), 5)]
-    return tally(model, lambda _: iter(batches), "val", len(truth), summarizes=False)[0]
+    return tally(built, lambda _: iter(batches), "val", len(truth), summarizes=False, wants_intervals=True)[0]
 
 
 def test_no_interval_claims_certainty_when_all_of_24_are_right():
@@ -37,19 +45,12 @@ def test_no_interval_claims_certainty_when_all_of_24_are_right():
 
 def test_precision_recall_confusion_and_calibration_by_hand():
     probabilities = np.array([[0.95, 0.05, 0]] * 4 + [[0.35, 0.65, 0]] * 2)
-    found = scored(OneLabel(CLASSES), "label", np.array([0, 0, 1, 2, 1, 2]), probabilities).answers
-    assert [
-        (score.metrics["precision"], score.metrics["recall"]) for score in answers.class_scores(found, CLASSES)
-    ] == [
-        (0.5, 1),
-        (0.5, 0.5),
-        (None, 0),
-    ]
-    assert [(pair.truth, pair.prediction) for pair in answers.confused_pairs(found, CLASSES)] == [
-        *zip("bcc", "aab", strict=True)
-    ]
-    assert answers.calibration(found).error == pytest.approx((4 * 0.45 + 2 * 0.15) / 6)
-    assert answers.mistakes(found)[0].tolist() == [2, 3, 5]
+    kept = scored(OneLabel(CLASSES), "label", np.array([0, 0, 1, 2, 1, 2]), probabilities).kept
+    found = task_of("label").findings(kept, None)
+    assert [tuple(score.metrics.values()) for score in found["classes"]] == [(0.5, 1), (0.5, 0.5), (None, 0)]
+    assert [(pair.truth, pair.prediction) for pair in found["confused"]] == [*zip("bcc", "aab", strict=True)]
+    assert found["calibration"].error == pytest.approx((4 * 0.45 + 2 * 0.15) / 6)
+    assert np.flatnonzero(task_of("label").mistakes(kept)[0]).tolist() == [2, 3, 5]
 
 
 def test_with_several_labels_a_class_is_scored_by_its_own_average_precision():
@@ -62,7 +63,7 @@ def test_with_several_labels_a_class_is_scored_by_its_own_average_precision():
     assert [part.metrics[metric] for part in found] == pytest.approx([1, 1, 1 / 3, 7 / 9])
     assert all(metric in part.intervals for part in found)
     assert slices.worst(found, metric, 1, scores.metrics[metric]).name == "class=c"
-    assert answers.cells(scores.answers, 1, CLASSES) == {"truth": '["b"]', "prediction": '["b", "c"]'}
+    assert task_of("labels").cells(scores.kept, 1) == {"truth": '["b"]', "prediction": '["b", "c"]'}
 
 
 def test_one_bad_example_is_not_the_worst_slice_and_equal_slices_have_none():

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ import pytest
 from pipeline.artifacts import exports
 from tests.support.commands import call, task
 from tests.support.pictures import examples
-from trainer.evaluating import scoring
 from trainer.evaluating.loaded_export import loaded
+from trainer.exporting.edge import formats
 
 WITHOUT_TENSORFLOW = """
 import json, sys
@@ -88,7 +89,7 @@ def test_a_missing_extra_is_named_before_any_work(name, monkeypatch, tmp_path):
 @pytest.mark.parametrize(("scores", "shipped"), [([0.9, 0.1, 0.89], "weights"), ([0.9, 0.1, 0.8], None)])
 def test_an_int8_file_ships_only_within_the_gates_tolerance(tiny, monkeypatch, scores, shipped):
     figures = iter(scores)  # Of the float file, then with int8 activations, then with int8 weights alone.
-    monkeypatch.setattr(scoring, "score", lambda *_: {"accuracy": next(figures)})
+    monkeypatch.setattr(formats, "tally", lambda *_: [SimpleNamespace(metrics={"accuracy": next(figures)})])
     shutil.copytree(tiny.finished("fast_convnet"), "run", ignore=shutil.ignore_patterns("export"))
     said = task("--model_dir=run", "--mode=export", "--formats=tflite").succeeded().text
     assert exports.describe("run/export/1")["formats"][-1].get("quantized") == shipped

@@ -17,10 +17,10 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from configs.loader import load_config
-from pipeline.dataset import Schema
-from pipeline.formats import images
+from pipeline.formats import geometry, images
 from tests.support.commands import CHECKOUT, snapshot, task
 from tests.support.pictures import encoded, examples, picture, write
+from tests.support.schemas import schema_for
 from tests.support.tiny import KINDS, KINDS_AND_ENGINES, STEPS, state
 from trainer.learning.built_model import BuiltModel
 
@@ -176,7 +176,7 @@ def test_the_autoencoder_encodes_decodes_and_is_compared_with_pca(tiny):
 
 def test_the_cifar10_cnn_has_its_stated_size():
     config = load_config("cifar10_cnn")
-    built = BuiltModel(config, Schema.from_config(config.data, classes="0123456789"))
+    built = BuiltModel(config, schema_for(config.data, classes="0123456789"))
     assert sum(value.size for value in built.values().values()) == 2_508_466
 
 
@@ -235,7 +235,9 @@ def test_the_export_resizes_as_prepare_did_and_treats_each_output_by_its_kind(ti
         assert output.shape == pixels.shape
         np.testing.assert_array_equal(*(np.unique(p.reshape(-1, 3), axis=0) for p in (output, pixels)))
     np.testing.assert_array_equal(served["reddish"], served["output"][..., :1] > 127)
-    np.testing.assert_allclose(served["grid"][0], 7 * (images.fit(pixels, (16, 16, 3), "nearest")[:2, :2] / 255), 1e-6)
+    np.testing.assert_allclose(
+        served["grid"][0], 7 * (geometry.fit(pixels, (16, 16, 3), "nearest")[:2, :2] / 255), 1e-6
+    )
 
 
 def test_the_check_finds_an_export_that_resizes_otherwise(tiny, monkeypatch):

@@ -16,12 +16,12 @@ import tensorflow as tf
 import shardline
 from configs.errors import InputError
 from pipeline.artifacts import exports
-from pipeline.dataset import Schema
 from tests.support import photos
 from tests.support.commands import CHECKOUT, call, run_here, task
 from tests.support.files import exif
 from tests.support.pictures import encoded, picture
 from tests.support.presets import ONE_PRESET_A_MODEL, shrunk
+from tests.support.schemas import schema_for
 from trainer.exporting.edge import litert, onnx_file
 from trainer.learning.built_model import BuiltModel
 
@@ -31,7 +31,7 @@ ON_BACKBONES = ("facades_sharp", "masks", "masks_finetune", "photos", "photos_fi
 def stirred(config):
     """An untrained model often answers alike to everything, which any file would match."""
     keras.utils.set_random_seed(0)
-    built = BuiltModel(config, Schema.from_config(config.data, classes=("a", "b", "c") * (config.data.kind != "pairs")))
+    built = BuiltModel(config, schema_for(config.data, classes=("a", "b", "c") * (config.data.kind != "pairs")))
     random, reach = np.random.default_rng(0), 0.6 if "convnet" in config.model.name else 0.1
     for variable in built.variables.values():
         variable.assign_add(random.uniform(-reach, reach, variable.shape).astype(variable.dtype.name))

@@ -1,6 +1,5 @@
 """Every kind of field reaches a model alike from memory and from a stream."""
 
-import dataclasses
 import hashlib
 
 import imagecodecs
@@ -9,8 +8,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from pipeline.dataset import Dataset, Schema
+from pipeline.dataset import Dataset
+from pipeline.fields import Features, Labels, Numbers
 from pipeline.formats import records
+from pipeline.schema import Schema
 from tests.support.pictures import encoded, picture, prepare, write
 from trainer.inputs import batches, streams
 
@@ -44,14 +45,14 @@ def test_encoded_pictures_of_every_kind_give_the_same_pixels(channels, is_deep):
     flags = ["--set=data.size=[24,20]", f"--set=data.channels={channels}", "--set=data.val_fraction=0"]
     prepare(write("source", files), *flags, config=["--config=photos", "--set=model.name=none"]).succeeded()
     dataset = Dataset.open("data")
-    assert dataset.schema.dtype == ("uint16" if is_deep else "uint8")
+    assert dataset.schema.input.dtype == ("uint16" if is_deep else "uint8")
     batch = from_both_paths(dataset)
-    read = np.stack([example["image"] for example in dataset.examples("train")]) / dataset.schema.white
+    read = np.stack([example["image"] for example in dataset.examples("train")]) / dataset.schema.input.white
     assert read.shape == (len(files), 24, 20, channels)
     np.testing.assert_allclose(batch["image"], read, atol=1.01 / 255)
     with tf.Graph().as_default():  # As under Estimator.
         in_graph = next(batches.in_batches(dataset, "train", 1))["image"]
-    np.testing.assert_allclose(in_graph / dataset.schema.white, batch["image"][:1], atol=1e-6)
+    np.testing.assert_allclose(in_graph / dataset.schema.input.white, batch["image"][:1], atol=1e-6)
 
 
 @pytest.mark.parametrize("fit", ["stretch", "crop"])
@@ -74,14 +75,16 @@ def test_masks_reach_the_model_unblended_and_in_their_pictures_place(fit):
 def test_fields_follow_their_kinds_and_not_the_datasets(tmp_path):
     features = np.array([[0.5, -300, 7], [1, 2, 3], [0, 0, 1e4]], np.float16)
     rows = [
-        {"id": b"x", "features": f.tobytes(), "labels": n} for f, n in zip(features, [[0, 2], [], [1]], strict=True)
+        {"id": b"x", "features": f.tobytes(), "labels": n, "weight": float(f[0])}
+        for f, n in zip(features, [[0, 2], [], [1]], strict=True)
     ]
     content = b"".join(records.frame(records.encode_example(row)) for row in rows)
     (tmp_path / "shard").write_bytes(content)
     shard = {"path": "shard", "examples": 3, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-    kinds = {"features": "numbers", "labels": "labels"}
-    schema = Schema("classes", {"features": (3,)}, "float16", ("a", "b", "c"), kinds)
-    manifest = {"schema": dataclasses.asdict(schema), "splits": {"train": {"shards": [shard | {"md5": ""}]}}}
+    fields = {"features": Features((3,), "float16"), "labels": Labels((3,), "uint8"), "weight": Numbers((1,))}
+    schema = Schema("classes", fields, classes=("a", "b", "c"))
+    manifest = {"schema": schema.to_json(), "splits": {"train": {"shards": [shard | {"md5": ""}]}}}
     batch = from_both_paths(Dataset(str(tmp_path), manifest))
+    np.testing.assert_array_equal(batch["weight"], [[0.5], [1], [0]])
     np.testing.assert_array_equal(batch["features"], features.astype(np.float32), strict=True)
     np.testing.assert_array_equal(batch["labels"], np.float32([[1, 0, 1], [0, 0, 0], [0, 1, 0]]), strict=True)

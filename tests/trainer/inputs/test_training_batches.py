@@ -3,7 +3,8 @@ import pytest
 import tensorflow as tf
 
 from configs.loader import load_config
-from pipeline.dataset import Schema
+from pipeline.fields import Image, Label, Labels, Mask, Numbers
+from pipeline.schema import Schema
 from trainer.inputs import batches
 from trainer.inputs.recipe import Recipe
 from trainer.inputs.training_batches import for_training, training_specs
@@ -18,12 +19,13 @@ SETTINGS = [
     "fill=constant",
 ]
 CONFIG = load_config("images", [f"augment.{setting}" for setting in SETTINGS])
+FIELDS = {
+    "image": Image((12, 16, 3), "uint8"),
+    "mask": Mask((12, 16, 1), "uint8"),
+    "features": Numbers((12, 16, 5), "uint8"),
+}
 SCHEMA = Schema(
-    "masks",
-    {"image": (12, 16, 3), "mask": (12, 16, 1), "features": (12, 16, 5)},
-    classes=("a", "b", "c"),
-    kinds={"image": "picture", "mask": "mask", "features": "numbers", "label": "label", "labels": "labels"},
-    ignore_label=255,
+    "masks", FIELDS | {"label": Label((), "int32"), "labels": Labels((3,), "uint8")}, classes=("a", "b", "c")
 )
 SPECS = batches.stored_specs(SCHEMA, 8)
 

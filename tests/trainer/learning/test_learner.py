@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from configs.loader import load_config
-from pipeline.dataset import Schema
+from tests.support.schemas import schema_for
 from tests.trainer.running.features import EVERY_FEATURE
 from trainer.inputs.recipe import Recipe
 from trainer.kernels import placement
@@ -27,7 +27,7 @@ BATCH = {
 def learner_with(*overrides):
     config = load_config("times_table", [PLAIN_DESCENT, "model.width=4", *overrides])
     keras.utils.set_random_seed(0)
-    return Learner(Recipe(config, Schema.from_config(config.data), batch_size=12))
+    return Learner(Recipe(config, schema_for(config.data), batch_size=12))
 
 
 def flat(learner, prefix="weights/"):
@@ -115,5 +115,5 @@ def test_on_a_gpu_only_the_choice_to_skip_a_step_involves_the_host(precision, wa
     features = [flag.removeprefix("--set=") for flag in EVERY_FEATURE]
     more = ["train.max_minutes=1", "schedule.decay_share=1", "model.widths=[4]", f"runtime.precision={precision}"]
     config = load_config("mnist_autoencoder", [*features, *more])
-    obstacles = TracedStep(config, Schema.from_config(config.data, classes="ab")).obstacles()
+    obstacles = TracedStep(config, schema_for(config.data, classes="ab")).obstacles()
     assert ["the host waits for the GPU" in line for line in obstacles] == [True] * waits, obstacles

@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy import ndimage
 
 from configs.loader import load_config
-from pipeline.dataset import Schema
+from tests.support.schemas import schema_for
 from trainer.inputs.recipe import Recipe
 from trainer.learning.built_model import BuiltModel
 from trainer.learning.learner import Learner
@@ -19,7 +19,7 @@ INPUTS, TARGETS = np.random.default_rng(0).random((2, 3, 32, 32, 3), np.float32)
 
 def small(*overrides, preset="demo"):
     config = load_config(preset, ["data.size=32", "model.width=2", "model.levels=5", *overrides])
-    return config, Schema.from_config(config.data)
+    return config, schema_for(config.data)
 
 
 def batch(step=0):

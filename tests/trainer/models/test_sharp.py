@@ -10,11 +10,13 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from pipeline.artifacts import exports
-from pipeline.dataset import Schema
+from pipeline.fields import Image
+from pipeline.schema import Schema
 from tests.support import backbones
 from tests.support.commands import ONE_ENGINE, call, run_here, task
 from tests.support.pictures import picture, write
 from tests.support.presets import SHRUNK, shrunk
+from tests.support.schemas import schema_for
 from tests.support.tiny import assert_identical, state
 from trainer.learning.built_model import BuiltModel
 
@@ -22,7 +24,7 @@ PICTURES = np.stack([picture(seed, 48, 48) for seed in range(24)]) / np.float32(
 
 
 def started(inputs, targets, preset="pairs_sharp"):
-    schema = Schema("pairs", {"input": inputs.shape[1:], "target": targets.shape[1:]})
+    schema = Schema("pairs", {"input": Image(inputs.shape[1:], "uint8"), "target": Image(targets.shape[1:], "uint8")})
     model = BuiltModel(shrunk(preset), schema).model
     model.initialize({"input": inputs, "target": targets})
     return model
@@ -71,7 +73,7 @@ def test_hues_that_the_input_leaves_open_are_spread_as_the_targets_are_and_brigh
 def test_a_backbone_that_is_no_resnet_is_refused():
     config = shrunk("pairs_sharp", f"model.backbone={backbones.dinov2('transformer')}")
     with pytest.raises(InputError, match="is no ResNet"):
-        BuiltModel(config, Schema.from_config(config.data))
+        BuiltModel(config, schema_for(config.data))
 
 
 @pytest.mark.parametrize(

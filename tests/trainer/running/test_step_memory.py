@@ -5,8 +5,8 @@ import pytest
 
 from configs.errors import InputError
 from configs.loader import load_config
-from pipeline.dataset import Schema
 from pipeline.machines import capacity
+from tests.support.schemas import schema_for
 from trainer.inputs.recipe import Recipe
 from trainer.learning.built_model import BuiltModel
 from trainer.learning.weight_limit import limited_weights
@@ -23,7 +23,7 @@ def one_gibibyte(tmp_path, monkeypatch):
 
 def built(*overrides):
     config = load_config("mnist_autoencoder", overrides)
-    return BuiltModel(config, Schema.from_config(config.data, classes="ab"))
+    return BuiltModel(config, schema_for(config.data, classes="ab"))
 
 
 def test_a_layer_too_wide_is_refused_before_its_weights_exist(one_gibibyte):

@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import signal
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -19,15 +18,14 @@ from hypothesis import strategies as st
 from pipeline.artifacts import exports, profiles
 from pipeline.dataset import Dataset
 from pipeline.files import storage
-from pipeline.preparation import profiling
+from pipeline.preparation import beam_runners, profiling
 from pipeline.sources.items import SourceFile
 from tests.support import dataflow
 from tests.support.commands import call, finish, has_estimator, run, snapshot, start, task, wait_until
 from tests.support.dask_cluster import dask_cluster
 from tests.support.pictures import picture, prepare, write
 from tests.support.plain_exports import BrightestChannel, ChannelLabels, Mirror, write_export
-from trainer.serving import chunks, prediction
-from trainer.serving.bulk import beam_job, job, worker
+from trainer.serving import bulk, chunks, prediction
 
 pytestmark = pytest.mark.xdist_group("bulk")
 CLASSES = ["red", "green", "blue"]
@@ -90,16 +88,16 @@ def test_the_outputs_are_those_of_mode_predict_with_beam_or_without(tiny, kind, 
 
 
 def test_beam_starts_only_for_many_files_and_loads_the_model_once(classifier, small_chunks, monkeypatch):
-    jobs, real = [], beam_job.run
-    monkeypatch.setattr(beam_job, "run", lambda keys, *rest: (jobs.append(keys), real(keys, *rest)))
-    monkeypatch.setattr(job, "BEAM_FROM_FILES", 20)
+    jobs, real = [], beam_runners.carry_out
+    monkeypatch.setattr(beam_runners, "carry_out", lambda *given: (jobs.append(given[3]), real(*given)))
+    monkeypatch.setattr(bulk, "BEAM_FROM_FILES", 20)
     pictures(19)
     predict(classifier).succeeded()
     assert not jobs
-    worker._export.cache_clear()
+    prediction._export.cache_clear()
     pictures(20)
     predict(classifier).succeeded()
-    assert len(jobs[0]) > 2 and worker._export.cache_info().misses == 1
+    assert len(jobs[0]) > 2 and prediction._export.cache_info().misses == 1
     assert [row["file"] for row in rows()] == sorted(f"{number % 3}/{number}.png" for number in range(20))
     for row in rows():
         assert row["class"] == CLASSES[picture(int(Path(row["file"]).stem)).mean((0, 1)).argmax()]
@@ -228,7 +226,7 @@ def test_a_dask_cluster_gives_the_same_files_and_each_worker_loads_the_model_onc
     predict(mirror).succeeded()
     with dask_cluster() as (client, address):
         predict(mirror, "--runner=DaskRunner", f"--dask_client_address={address}", output_dir="dask").succeeded()
-        name = "trainer.serving.bulk.worker"
+        name = "trainer.serving.prediction"
         loads = client.run(lambda: importlib.import_module(name)._export.cache_info().misses)
     assert max(loads.values()) == 1
     assert snapshot("dask") == snapshot("out")
@@ -237,19 +235,9 @@ def test_a_dask_cluster_gives_the_same_files_and_each_worker_loads_the_model_onc
 @pytest.mark.full
 @pytest.mark.skipif(has_estimator(), reason="Dataflow's client needs the current stack")
 def test_the_dataflow_job_runs_from_its_staged_package(classifier, cloud, monkeypatch):
-    from apache_beam.options.pipeline_options import SetupOptions
-
-    def run_elsewhere(keys, own, options, scratch):
-        pipeline = beam_job.build(keys, own, options, scratch)
-        assert type(pipeline.runner).__name__ == "DataflowRunner" and own.export_folder.startswith("gs://")
-        (package,) = options.view_as(SetupOptions).extra_packages
-        assert "trainer/serving/bulk/worker.py" in zipfile.ZipFile(package).namelist()
-        shutil.rmtree("in")  # A worker has only the bucket.
-        dataflow.work(Path(package).read_bytes(), pipeline.to_runner_api().SerializeToString(), predicts=True)
-
     pictures(5)
     predict(classifier).succeeded()
-    monkeypatch.setattr(beam_job, "run", run_elsewhere)
+    dataflow.stand_in(monkeypatch, predicts=True)
     beam = ["--runner=DataflowRunner", "--project=my-project", "--region=us-central1", "--no_auth"]
     predict(classifier, *beam, output_dir=cloud.url("out")).succeeded()
     assert storage.read_bytes(cloud.url("out/predictions.csv")) == Path("out/predictions.csv").read_bytes()

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from configs.errors import InputError
-from pipeline.formats import images
+from pipeline.formats import geometry
 from tests.support.pictures import encoded, picture, write
 from tests.support.plain_exports import COLOURS, BrightestChannel, ChannelLabels, Mirror, write_export
 from trainer.evaluating.loaded_export import loaded
@@ -71,7 +71,7 @@ def test_numbers_are_kept_beside_pictures_and_nearest_keeps_the_colours():
 def test_a_crop_is_read_as_prepare_reads_it_and_not_stretched_over_its_input():
     export, photo = export_of(Mirror, fit="crop"), picture(0, 32, 80)
     predict(export, {"a.png": photo})
-    np.testing.assert_array_equal(Image.open("out/a.png"), images.fit(photo[:, 24:56], (16, 16, 3)))
+    np.testing.assert_array_equal(Image.open("out/a.png"), geometry.fit(photo[:, 24:56], (16, 16, 3)))
     np.testing.assert_array_equal(shown(export, photo)[0]["input"], photo[:, 24:56])
 
 

@@ -12,23 +12,13 @@ TYPE_BYTES = (0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8, 0)
 WHOLE_NUMBERS = (3, 4, 6, 8, 9, 13)
 
 
-def jpeg_metadata(segments: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """EXIF's bytes as numbers, and XMP's text."""
-    exif = tf.strings.reduce_join(parts.after(segments, b"\xff\xe1Exif\0\0"))
-    return _as_numbers(exif), parts.last(parts.after(segments, b"\xff\xe1http://ns.adobe.com/xap/1.0/\0"))
-
-
-def png_metadata(chunks: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Before PNG had a chunk for EXIF, programs wrote it as text, and ImageMagick in hexadecimal."""
-    text, profile, xmp = parts.png_texts(chunks, ["exif", "Raw profile type exif", "XML:com.adobe.xmp"])
-    exif = _as_numbers(parts.last(tf.concat([[text], parts.after(chunks, b"eXIf")], 0)))
-    return tf.concat([exif, _from_hexadecimal(tf.where(tf.size(exif) > 0, "", profile))], 0), xmp
-
-
 def find(exif: tf.Tensor, xmp: tf.Tensor) -> tf.Tensor:
     """EXIF's number for the turn that is to be made, from 1 to 8. XMP counts only where EXIF says nothing."""
     digit = tf.strings.regex_replace(xmp, r'^(?:\C*?tiff:Orientation(?:="|>)([0-9]))?\C*', r"0\1", False)
-    found = tf.concat([_in_exif(exif), [tf.strings.to_number(digit, tf.int64)]], 0)[0]
+    exif = tf.strings.substr(tf.strings.regex_replace(exif, r"^(Exif\0\0)*", "", False), 0, MAX_EXIF_BYTES)
+    found = tf.concat(
+        [_in_exif(tf.cast(tf.io.decode_raw(exif, tf.uint8), tf.int64)), [tf.strings.to_number(digit, tf.int64)]], 0
+    )[0]
     return tf.where((found >= 1) & (found <= 8), found, 1)
 
 
@@ -82,19 +72,3 @@ def _in_exif(exif: tf.Tensor) -> tf.Tensor:
 
 def _is_among(values: tf.Tensor, choices: tuple[int, ...]) -> tf.Tensor:
     return tf.reduce_any(tf.equal(tf.expand_dims(values, -1), choices), -1)
-
-
-def _as_numbers(exif: tf.Tensor) -> tf.Tensor:
-    return _bytes(tf.strings.regex_replace(exif, r"^(Exif\0\0)*", "", replace_global=False), MAX_EXIF_BYTES)
-
-
-def _from_hexadecimal(profile: tf.Tensor) -> tf.Tensor:
-    """Three lines of heading come first. What is not hexadecimal becomes one byte, which is damaged EXIF."""
-    text = tf.strings.regex_replace(profile, r"^(.*\n?){3}(457869660000)*|\s", "")
-    text = tf.where(tf.strings.regex_full_match(text, "([[:xdigit:]]{2})*"), text, "00")
-    characters = tf.reshape(_bytes(text, 2 * MAX_EXIF_BYTES), (-1, 2))
-    return tf.reduce_sum((characters % 16 + 9 * (characters // 64)) * (16, 1), 1)  # 0 is 0x30, A 0x41 and a 0x61.
-
-
-def _bytes(text: tf.Tensor, most: int) -> tf.Tensor:
-    return tf.cast(tf.io.decode_raw(tf.strings.substr(text, 0, most), tf.uint8), tf.int64)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import tensorflow as tf
 
 MAX_PARTS = 100_000  # In the usual chunks of 8 kB, a PNG of 800 MB.
-MAX_DEFLATED_BYTES = 2**17  # Which unpack to at most a thousand times that.
 START_OF_SCAN = 0xFFDA
 
 # From where a part begins to the part, and where the next begins.
@@ -53,33 +52,6 @@ def chosen(values: tf.Tensor, is_wanted: tf.Tensor) -> tf.Tensor:
 def last(parts: tf.Tensor) -> tf.Tensor:
     """Empty if there is none."""
     return tf.strings.reduce_join(parts[-1:])
-
-
-def png_texts(parts: tf.Tensor, keys: list[str]) -> list[tf.Tensor]:
-    """The text under each key, in whichever of PNG's three kinds of chunk. Empty if it is absent or damaged."""
-    found = tf.stack([last(chosen(parts, tf.strings.regex_full_match(parts, rf"[tzi][ET]Xt{k}\0\C*"))) for k in keys])
-    heading = r"^(tEXt[^\0]*|zTXt[^\0]*\0|iTXt[^\0]*\0[\0\x01]\C[^\0]*\0[^\0]*)\0"
-    texts = tf.strings.regex_replace(found, heading, "", replace_global=False)
-    is_deflated = tf.strings.regex_full_match(found, r"(zTXt|iTXt[^\0]*\0\x01)\C*")
-    texts = tf.cond(tf.reduce_any(is_deflated), lambda: tf.where(is_deflated, _inflated(texts), texts), lambda: texts)
-    return list(tf.unstack(texts, len(keys)))
-
-
-def png_profile(parts: tf.Tensor) -> tf.Tensor:
-    """Its ICC profile. Empty if that is absent or damaged."""
-    packed = tf.strings.regex_replace(last(after(parts, b"iCCP")), r"^[^\0]*\0\0", "", replace_global=False)
-    return tf.cond(tf.equal(packed, ""), lambda: packed, lambda: _inflated(packed[None])[0])
-
-
-def _inflated(texts: tf.Tensor) -> tf.Tensor:
-    """Each is empty where it is not zlib's. A dataset is the one place where a graph can pass over an error."""
-    count = texts.shape[0]
-    numbered = tf.data.Dataset.from_tensor_slices((tf.range(count), tf.strings.substr(texts, 0, MAX_DEFLATED_BYTES)))
-    inflate = tf.autograph.experimental.do_not_convert(lambda n, text: (n, tf.io.decode_compressed(text, "ZLIB")))
-    keep = tf.autograph.experimental.do_not_convert(
-        lambda kept, row: tf.where(tf.equal(tf.range(count), row[0]), row[1], kept)
-    )
-    return numbered.map(inflate).ignore_errors().reduce(tf.constant([""] * count), keep)
 
 
 def _split(step: Step, start: int, end: tf.Tensor) -> tf.Tensor:

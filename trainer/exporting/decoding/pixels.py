@@ -5,12 +5,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline.fields import Conventions, Image
 from pipeline.formats.images import LEAST_16_BIT_WHITE, NEAR_BLACK
 from trainer.exporting.decoding import orientation, parts
+from trainer.inputs import preprocessing
 
-DECODER_VERSION = 3  # Part of an export's digest.
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-WITH_ALPHA = r"IHDR\C{9}[\x04\x06]|tRNS\C*"  # A colour type that has it, or a chunk that adds it.
+WITH_ALPHA = r"(IHDR\C{9}[\x04\x06]|tRNS)\C*"  # A colour type that has it, or a chunk that adds it.
+# EXIF as text, as ImageMagick writes it, and compressed XMP. The graph reads neither.
+HIDDEN_ORIENTATION = r"([tzi][ET]Xt(Raw profile type )?exif\0|zTXtXML:com.adobe.xmp\0|iTXtXML:com.adobe.xmp\0\x01)\C*"
+MAY_BE_TURNED = "The PNG's metadata may turn it, in a form that a graph cannot read. Save it again, or send its pixels."
+MAX_DEFLATED_BYTES = 2**17  # Which unpack to at most a thousand times that.
 FRAME_MARKERS = [bytes((0xFF, code)) for code in (0xC0, 0xC1, 0xC2, 0xC9, 0xCA)]
 ADOBE_SEGMENT = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"  # Version 100, no flags, and inks that are not transformed.
 OTHER_FORMAT = "The file is not a PNG or JPEG. Convert it to one, or send its pixels to serving_default."
@@ -23,22 +28,70 @@ HAS_PROFILE = (
 )
 
 
+def decoder(field: Image, schema: Conventions, *, refuses_profiles: bool) -> Any:
+    """From a file to the model's pixels, and to its upright height and width."""
+
+    def read(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        file, turn, has_alpha = _inspector(refuses_profiles)(file)
+
+        def finish(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            if (pixels.dtype, field.dtype) == (tf.uint16, "uint8"):
+                top = tf.cast(tf.reduce_max(pixels), tf.int32)
+                _refuse((top > 0) & (top < LEAST_16_BIT_WHITE), f"The file cannot be used: {NEAR_BLACK}.")
+            pixels = orientation.upright(pixels, turn)
+            return preprocessing.preprocess(pixels[None], field, schema)[0], tf.shape(pixels)[:2]
+
+        pixels, size = preprocessing.decode(file, field.shape[2], finish, has_alpha)
+        return pixels, size
+
+    return read
+
+
 @functools.cache
-def decoder(*, refuses_profiles: bool, is_8_bit: bool = False) -> Any:
-    """From a file to RGB floats in 0-1, with alpha over white. It is traced once, however many models are exported."""
+def _inspector(refuses_profiles: bool) -> Any:
+    """From a file to the bytes to decode, its orientation, and whether it has alpha. It is traced once."""
 
-    def upright_pixels(file: tf.Tensor) -> tf.Tensor:
-        image, exif, xmp = tf.cond(
-            tf.io.is_jpeg(file), lambda: _jpeg(file, refuses_profiles), lambda: _png(file, refuses_profiles, is_8_bit)
+    def inspect(file: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        file, has_alpha, exif, xmp = tf.cond(
+            tf.io.is_jpeg(file), lambda: _jpeg(file, refuses_profiles), lambda: _png(file, refuses_profiles)
         )
-        return orientation.upright(image, orientation.find(exif, xmp))
+        return file, orientation.find(exif, xmp), has_alpha
 
-    return tf.function(upright_pixels, input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
+    return tf.function(inspect, [tf.TensorSpec((), tf.string)], autograph=False)
 
 
-def turns_upright(graph: Any) -> bool:
-    """Whether a SavedModel's GraphDef holds this decoder. One exported by an earlier release does not."""
-    return any("upright_pixels" in function.signature.name for function in graph.library.function)
+def _jpeg(file: tf.Tensor, refuses_profiles: bool) -> tuple[tf.Tensor, ...]:
+    segments = parts.of_jpeg(file)
+    if refuses_profiles:
+        _check_srgb(tf.strings.reduce_join(tf.strings.substr(parts.after(segments, b"\xff\xe2ICC_PROFILE\0"), 2, -1)))
+    is_frame = tf.reduce_any(tf.equal(tf.strings.substr(segments, 0, 2)[:, None], FRAME_MARKERS), 1)
+    is_cmyk = tf.strings.length(parts.last(parts.chosen(segments, is_frame))) > 8 + 3 * 3  # Three bytes a channel.
+    # Pillow takes inks to be inverted, as Adobe stores them, and TensorFlow only after this. A file's own overrules it.
+    marked = tf.strings.join([b"\xff\xd8", tf.where(is_cmyk, ADOBE_SEGMENT, b""), tf.strings.substr(file, 2, -1)])
+    exif = tf.strings.reduce_join(parts.after(segments, b"\xff\xe1Exif\0\0"))
+    return (
+        marked,
+        tf.constant(False),
+        exif,
+        parts.last(parts.after(segments, b"\xff\xe1http://ns.adobe.com/xap/1.0/\0")),
+    )
+
+
+def _png(file: tf.Tensor, refuses_profiles: bool) -> tuple[tf.Tensor, ...]:
+    with tf.control_dependencies([_refuse(tf.strings.substr(file, 0, 8) != PNG_SIGNATURE, OTHER_FORMAT)]):
+        chunks = parts.of_png(file)
+    starts, exif = tf.strings.substr(chunks, 0, 32), parts.last(parts.after(chunks, b"eXIf"))
+    _refuse((exif == "") & tf.reduce_any(tf.strings.regex_full_match(starts, HIDDEN_ORIENTATION)), MAY_BE_TURNED)
+    if refuses_profiles:
+        packed = tf.strings.regex_replace(parts.last(parts.after(chunks, b"iCCP")), r"^[^\0]*\0\0", "", False)
+        packed = tf.strings.substr(packed, 0, MAX_DEFLATED_BYTES)
+        _check_srgb(tf.cond(packed == "", lambda: packed, lambda: tf.io.decode_compressed(packed, "ZLIB")))
+    xmp = parts.last(parts.chosen(chunks, tf.strings.regex_full_match(starts, r"[ti][ET]XtXML:com.adobe.xmp\0\C*")))
+    return file, tf.reduce_any(tf.strings.regex_full_match(starts, WITH_ALPHA)), exif, xmp
+
+
+def _refuse(is_wrong: tf.Tensor, message: str) -> Any:
+    return tf.raw_ops.Assert(condition=~is_wrong, data=[message])
 
 
 def _check_srgb(profile: tf.Tensor) -> None:
@@ -55,42 +108,4 @@ def _check_srgb(profile: tf.Tensor) -> None:
     found = tf.cast(tf.stack([primary(tag) for tag in SRGB_PRIMARIES]), tf.float32) / 2**16
     is_srgb = tf.reduce_all(tf.abs(found - list(SRGB_PRIMARIES.values())) < 0.003)
     is_srgb &= ~tf.strings.regex_full_match(profile, rf"\C*({PLAIN_GAMMA})\C*")
-    tf.raw_ops.Assert(condition=tf.equal(profile, "") | is_srgb, data=[HAS_PROFILE])
-
-
-def _jpeg(file: tf.Tensor, refuses_profiles: bool) -> tuple[tf.Tensor, ...]:
-    """The pixels, EXIF and XMP."""
-    segments = parts.of_jpeg(file)
-    if refuses_profiles:
-        _check_srgb(tf.strings.reduce_join(tf.strings.substr(parts.after(segments, b"\xff\xe2ICC_PROFILE\0"), 2, -1)))
-    is_frame = tf.reduce_any(tf.equal(tf.strings.substr(segments, 0, 2)[:, None], FRAME_MARKERS), 1)
-    is_cmyk = tf.strings.length(parts.last(parts.chosen(segments, is_frame))) > 8 + 3 * 3  # Three bytes a channel.
-    # Pillow takes inks to be inverted, as Adobe stores them, and TensorFlow only after this. A file's own overrules it.
-    marked = tf.strings.join([b"\xff\xd8", tf.where(is_cmyk, ADOBE_SEGMENT, b""), tf.strings.substr(file, 2, -1)])
-    image = tf.cast(tf.io.decode_jpeg(marked, 3, dct_method="INTEGER_ACCURATE"), tf.float32) * (1 / 255)
-    return image, *orientation.jpeg_metadata(segments)
-
-
-def _png(file: tf.Tensor, refuses_profiles: bool, is_8_bit: bool) -> tuple[tf.Tensor, ...]:
-    is_png = tf.equal(tf.strings.substr(file, 0, len(PNG_SIGNATURE)), PNG_SIGNATURE)
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=is_png, data=[OTHER_FORMAT])]):
-        chunks = parts.of_png(file)
-
-    def read(channels: int) -> tf.Tensor:
-        return tf.cast(tf.io.decode_png(file, channels, tf.uint16), tf.float32) / 65535
-
-    def over_white() -> tf.Tensor:
-        colours, opacity = tf.split(read(4), (3, 1), 2)
-        return colours * opacity + (1 - opacity)
-
-    # The alpha that TensorFlow adds to a file of 1, 2 or 4 bits is nearly clear, so none is asked for needlessly.
-    has_alpha = tf.reduce_any(tf.strings.regex_full_match(tf.strings.substr(chunks, 0, 14), WITH_ALPHA))
-    image = tf.cond(has_alpha, over_white, lambda: read(3))
-    if refuses_profiles:
-        _check_srgb(parts.png_profile(chunks))
-    if is_8_bit:
-        is_deep = tf.reduce_any(tf.strings.regex_full_match(tf.strings.substr(chunks, 0, 13), r"IHDR\C{8}\x10"))
-        top = tf.reduce_max(image) * 65535
-        is_dim = is_deep & (top > 0) & (top < LEAST_16_BIT_WHITE)
-        tf.raw_ops.Assert(condition=~is_dim, data=[f"The file cannot be used: {NEAR_BLACK}."])
-    return image, *orientation.png_metadata(chunks)
+    _refuse((profile != "") & ~is_srgb, HAS_PROFILE)

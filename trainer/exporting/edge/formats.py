@@ -1,14 +1,13 @@
 """Adds the edge formats to an export's folder, and measures each against the SavedModel on real examples."""
 
 import json
-import math
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from configs.errors import InputError
 from pipeline.artifacts import pretrained
@@ -16,12 +15,12 @@ from pipeline.console.command import log, show_metric
 from pipeline.console.processes import failure_of
 from pipeline.dataset import Dataset
 from pipeline.files import storage
-from trainer.evaluating import scoring
+from trainer.evaluating import predictions
 from trainer.evaluating.loaded_export import LoadedExport
+from trainer.evaluating.scores import tally
 from trainer.exporting.edge import litert
 from trainer.exporting.edge.latency import median_milliseconds
-from trainer.exporting.export_check import TOLERANCE, full_precision
-from trainer.exporting.signatures import DRAWN
+from trainer.exporting.export_check import difference, full_precision
 from trainer.inputs import batches
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays
@@ -59,7 +58,9 @@ class _Edge:
         self._stored = self._first(dataset.evaluation_split, COMPARED_EXAMPLES)
         self._inputs = self._floats(self._stored)
         with full_precision():
-            self._expected = self._saved_models_answers()
+            served, own = export.serve(self._stored), built.predict_stored(self._stored)
+        # Where the SavedModel resizes an output on its way out, the model that it holds stands in.
+        self._expected = {name: served[name] if served[name].shape == own[name].shape else own[name] for name in own}
 
     def saved_model_row(self) -> Row:
         size = sum(entry.size for entry in storage.list_files(self._export.folder))
@@ -73,9 +74,9 @@ class _Edge:
         storage.write_bytes(str(self._folder / "model.onnx"), content)
         run, count = onnx_file.load(content), len(self._inputs)
         batches_of_rows = (np.arange(size) % count for size in sorted({*ONNX_BATCHES, count}))
-        difference = max(self._checked("onnx", run(self._inputs[rows]), rows) for rows in batches_of_rows)
+        gap = max(self._checked("onnx", run(self._inputs[rows]), rows) for rows in batches_of_rows)
         milliseconds = median_milliseconds(lambda: run(self._inputs[:1]))
-        return {"name": "onnx", "bytes": len(content), "milliseconds": milliseconds, "difference": difference}
+        return {"name": "onnx", "bytes": len(content), "milliseconds": milliseconds, "difference": gap}
 
     def add_int8(self, exact: float | None) -> list[Row]:
         """The most quantised file that keeps the ranking metric within the gate's tolerance, if any does."""
@@ -101,13 +102,17 @@ class _Edge:
             results = [run(example[None]) for example in self._floats(stored)]
             return {key: np.concatenate([result[key] for result in results]) for key in self._expected}
 
-        difference = self._checked(name, predict(self._stored))
+        def read(split: str) -> Iterator[Arrays]:
+            for stored in batches.in_batches(dataset, split, built.config.evaluate.batch_per_replica):
+                yield predictions.with_metrics(built, stored, predict(stored[self._field]))
+
+        gap, split = self._checked(name, predict(self._stored)), dataset.evaluation_split
         return {
             "name": name,
             "bytes": len(content),
             "milliseconds": median_milliseconds(lambda: run(self._inputs[:1])),
-            "difference": difference,
-            "metric": scoring.score(built, dataset, dataset.evaluation_split, predict)[built.ranking_metric],
+            "difference": gap,
+            "metric": tally(built, read, split, dataset.count(split))[0].metrics[built.ranking_metric],
         }
 
     def add_tvm(self, litert_content: bytes) -> Row:
@@ -116,51 +121,26 @@ class _Edge:
         )
         needs = json.loads((self._folder / "tvm/cpu.json").read_text())
         log.info("TVM's library needs %s, on a CPU of level %s; see edge/tvm/cpu.json.", needs["system"], needs["cpu"])
-        size, difference = os.path.getsize(self._folder / "tvm/model.so"), self._checked("tvm", outputs)
-        return {"name": "tvm", "bytes": size, "milliseconds": milliseconds, "difference": difference}
-
-    def _saved_models_answers(self) -> Arrays:
-        """As predict() gives them. Of what the SavedModel resizes on its way out, those of the model that it holds."""
-        served, kinds, answers = self._export.serve(self._stored), self._export.kinds(), {}
-        for name, own in self._built.model.predict(tf.constant(self._inputs)).items():
-            is_picture = kinds[name] == "picture"
-            if served[name].shape != own.shape:
-                answers[name] = own.numpy().clip(0, 1) if is_picture else own.numpy()
-            else:
-                answers[name] = served[name] / np.float32(self._built.schema.white) if is_picture else served[name]
-        return answers
+        size, gap = os.path.getsize(self._folder / "tvm/model.so"), self._checked("tvm", outputs)
+        return {"name": "tvm", "bytes": size, "milliseconds": milliseconds, "difference": gap}
 
     def _checked(self, name: str, outputs: Arrays, rows: np.ndarray | slice = slice(None)) -> float:
         """The largest difference from the SavedModel. int8 is judged by its metric alone."""
-        kinds, differences = self._export.kinds(), []
-        for key, expected in self._expected.items():
-            differences.append(difference := _difference(outputs.get(key), expected[rows], kinds[key]))
-            # The SavedModel rounds pictures to whole pixels, and rounding can tip a mask's pixel between two classes.
-            tolerance = TOLERANCE + (1 / self._built.schema.white if kinds[key] in DRAWN else 0)
-            if name != INT8 and not difference <= tolerance:
+        gaps = []
+        for key, field in self._built.task.outputs.items():
+            gaps.append(gap := difference(field, outputs.get(key), self._expected[key][rows]))
+            if name != INT8 and not gap <= field.tolerance:
                 raise InputError(
-                    f"Nothing was exported, because {name} differs from the SavedModel by {difference:.3g} in {key}. "
+                    f"Nothing was exported, because {name} differs from the SavedModel by {gap:.3g} in {key}. "
                     "Leave it out of --formats."
                 )
-        return max(differences)
+        return max(gaps)
 
     def _first(self, split: str, count: int) -> np.ndarray:
         return next(batches.in_batches(self._dataset, split, count))[self._field]
 
     def _floats(self, stored: np.ndarray) -> np.ndarray:
-        return batches.to_floats({self._field: stored}, self._built.schema)[self._field].numpy()
-
-
-def _difference(found: np.ndarray | None, expected: np.ndarray, kind: str) -> float:
-    """Absolute for values up to 1, such as pixels, and relative above. For masks, the share of pixels that differ."""
-    if found is None or found.shape != expected.shape:
-        return math.inf
-    if kind == "text":
-        return float(np.mean([tf.compat.as_bytes(cell) for cell in found.flat] != expected.ravel()))
-    if kind == "mask":
-        return float(np.mean(found != expected))
-    found = found.clip(0, 1) if kind == "picture" else found.astype(np.float64)
-    return float((np.abs(found - expected) / np.maximum(1, np.abs(expected))).max())
+        return batches.as_given(stored, self._built.schema.input).numpy()
 
 
 def _compile_with_tvm(content: bytes, folder: Path, inputs: np.ndarray, cpu: str) -> tuple[float, Arrays]:

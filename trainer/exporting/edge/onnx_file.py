@@ -14,7 +14,6 @@ import tf2onnx
 
 from configs.errors import InputError
 from pipeline.console.command import hidden_stderr, is_verbose
-from trainer.exporting.signatures import with_label
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays, Tensors
 
@@ -26,12 +25,16 @@ RESIZING_OPS = ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor")
 
 
 def convert(built: BuiltModel) -> bytes:
-    schema = built.schema
+    schema, task = built.schema, built.task
     spec = tf.TensorSpec((None, *schema.shapes[schema.input_field]), name="image" if schema.holds_images else "input")
 
     def answer(inputs: tf.Tensor) -> Tensors:
-        outputs = with_label(built.model.predict(inputs), built.model)
-        return {n: tf.clip_by_value(x, 0, 1) if built.kind_of(n, x) == "picture" else x for n, x in outputs.items()}
+        outputs = built.model.predict(inputs)
+        outputs |= {n: own for n, own in task.served_outputs(outputs, tf).items() if own.dtype != tf.string}
+        return {
+            n: outputs[n] if own.white == 1 else tf.clip_by_value(outputs[n], 0, 1)
+            for n, own in built.fields_of(outputs).items()
+        }
 
     function = tf.function(answer, autograph=False)
     with _reporting("This model cannot be converted to ONNX"), hidden_stderr(), _quiet_converter():
@@ -91,7 +94,7 @@ def _metadata(built: BuiltModel, outputs: Tensors) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "classes": schema.classes,
         "preprocessing": preprocessing,
-        "outputs": {name: built.kind_of(name, value) for name, value in outputs.items()},
+        "outputs": {name: field.kind for name, field in built.fields_of(outputs).items()},
     }
 
 

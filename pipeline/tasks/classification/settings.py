@@ -1,0 +1,56 @@
+"""The `model` section of each classifier."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from configs.sections.base import DINOV2_SMALL, BelowOne, Fixed, ModelSettings, Share
+
+
+class ConvNet(ModelSettings):
+    widths: Fixed[Annotated[tuple[PositiveInt, ...], Field(min_length=3, max_length=3)]] = (32, 128, 256)
+    dense_widths: Fixed[tuple[PositiveInt, ...]] = (1000, 128)
+
+    implementation = "convnet:ConvNet"
+
+    def size_problem(self, height: int, width: int) -> str | None:
+        return "two poolings need sides of at least 4" if min(height, width) < 4 else None
+
+
+class FastConvNet(ModelSettings):
+    widths: Fixed[Annotated[tuple[PositiveInt, ...], Field(min_length=1)]] = (32, 128, 128)
+    label_smoothing: Fixed[BelowOne] = 0.2
+    optimizer_names = ("filters", "biases", "head")
+    implementation = "fast_convnet:FastConvNet"
+    tuned = ("filters", "head", "model.label_smoothing=float:0:0.4", "augment.shift_pixels=int:0:6")
+
+    def size_problem(self, height: int, width: int) -> str | None:
+        least = 2 ** len(self.widths) + 1
+        return f"{len(self.widths)} blocks need sides of at least {least}" if min(height, width) < least else None
+
+
+class PhotoClassifier(ModelSettings):
+    backbone: Fixed[str] = DINOV2_SMALL
+    class_balance: Fixed[Share] = 1
+
+    def size_problem(self, height: int, width: int) -> str | None:
+        return "a backbone needs sides of at least 32" if min(height, width) < 32 else None
+
+
+class Photos(PhotoClassifier):
+    penalties: Fixed[Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1, max_length=8)]] = (0.2, 0.04, 0.008)
+
+    implementation, has_frozen_features = "photos:Photos", True
+    tuned = (
+        "main",
+        "model.class_balance=float:0:1",
+        "model.penalties=choice:[5,1,0.2],[0.2,0.04,0.008],[0.008,0.0016,0.0003]",
+    )
+
+
+class PhotosFinetune(PhotoClassifier):
+    frozen_share: Fixed[BelowOne] = 0
+    train_batch_norm: Fixed[bool] = False
+    optimizer_names = ("backbone", "head")
+    implementation = "photos_finetune:PhotosFinetune"
+    tuned = ("backbone", "head", "model.frozen_share=float:0:0.75", "augment.crop_area=float:0.2:1")

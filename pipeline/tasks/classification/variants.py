@@ -1,0 +1,147 @@
+"""Where one label an image differs from several."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from configs.schema import Data
+from pipeline.fields import Field, Image, Label, Labels
+from pipeline.formats.cells import as_text, escaped
+from pipeline.statistics import counts, randomization
+from pipeline.statistics.differences import Series
+from pipeline.tasks.base import Arrays, Baseline, Batches
+from pipeline.tasks.classification import metrics, suspects
+from pipeline.tasks.classification.task import Classification
+
+
+class SingleLabel(Classification):
+    job, truth, truth_type, has_one_class = "Classifies an image", "label", Label, True
+
+    @classmethod
+    def fields(cls, data: Data, class_count: int) -> dict[str, Field]:
+        return {"image": Image(data.image_shape, "uint8"), "label": Label((), "int32")}
+
+    def to_columns(self, stored: dict[str, list[Any]], values: Sequence[Any]) -> dict[str, list[Any]]:
+        return stored | {"label": [label for (label,) in values]}
+
+    def flags(self, batch: Arrays) -> np.ndarray:
+        return np.asarray(batch["label"][:, None] == np.arange(len(self.schema.classes)))
+
+    def choose(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        return self.flags({"label": outputs["probabilities"].argmax(axis=1)})
+
+    def spell(self, flags: np.ndarray) -> str:
+        return self.schema.classes[flags.argmax()]
+
+    def claims(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        return kept["probabilities"].max(axis=1), (kept["truth"] & kept["chosen"]).any(axis=1)
+
+    def agreements(self, kept: Arrays, sketches: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(kept["chosen"], kept["truth"])] if kept else []
+
+    def cells(self, kept: Arrays, row: int) -> dict[str, Any]:
+        return super().cells(kept, row) | {"confidence": kept["probabilities"][row].max()} if kept else {}
+
+    def mistakes(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
+        return (~self.claims(kept)[1], self.claims(kept)[0]) if kept else None
+
+    def keep_shared(self, batch: Arrays, shared: np.ndarray) -> Arrays:
+        if not self.has_probabilities:
+            return {}
+        truth, scores = batch["label"], batch["probabilities"]
+        among = shared[scores[:, shared].argmax(axis=1)]
+        return {"counts": np.isin(truth, shared), "among": among == truth, "freely": scores.argmax(axis=1) == truth}
+
+    def shared_series(self, kept: Arrays) -> dict[str, tuple[str, Series]]:
+        """First among the shared classes alone, so that both models face one task, and then among all that each has."""
+        named = {"shared": "among", "shared_as_answered": "freely"}
+        return {name: ("accuracy", Series.mean_of(kept[column])) for name, column in named.items()}
+
+    def ridge(self, read: Callable[[], Iterable[suspects.Batch]]) -> suspects.Ridge:
+        return suspects.Ridge(read)
+
+    def doubt(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.asarray(1 - probabilities[truth])
+
+    def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
+        if added := super().served_outputs(predictions, tf):
+            label = tf.argmax(predictions["probabilities"], axis=1)
+            added |= {"label": label, "class_name": tf.gather(list(self.schema.classes), label)}
+        return added
+
+    def summarize(self, outputs: Mapping[str, Any], chosen: list[str]) -> tuple[str, list[tuple[str, str]]]:
+        return chosen[0], [("class", as_text(chosen[0])), ("probability", f"{outputs['probabilities'].max():.6f}")]
+
+
+class MultiLabel(Classification):
+    job, truth, truth_type = "Gives an image every label that fits", "labels", Labels
+
+    @classmethod
+    def fields(cls, data: Data, class_count: int) -> dict[str, Field]:
+        return {"image": Image(data.image_shape, "uint8"), "labels": Labels((class_count,), "uint8")}
+
+    def to_columns(self, stored: dict[str, list[Any]], values: Sequence[Any]) -> dict[str, list[Any]]:
+        return stored | {"labels": list(values)}
+
+    def flags(self, batch: Arrays) -> np.ndarray:
+        return batch["labels"] > 0
+
+    def choose(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        given = (outputs[name] > 0 for name in self.outputs_like(Labels) if name in outputs)
+        return next(given, outputs["probabilities"] >= metrics.UNDECIDED)
+
+    def spell(self, flags: np.ndarray) -> str:
+        return self.schema.fields["labels"].describe(flags, self.schema)
+
+    def claims(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        return kept["probabilities"], kept["truth"]
+
+    def baselines(self, split: Batches, train_sample: Batches) -> dict[str, Baseline]:
+        shares, chosen = self.shares(split), self.outputs_like(Labels)
+        return {
+            name: dict.fromkeys(self.scores, shares) | dict.fromkeys(chosen, shares >= least)
+            for name, least in (("the majority labels", 0.5), ("every label", 0))
+        }
+
+    def agreements(self, kept: Arrays, sketches: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [randomization.standardized(kept["probabilities"], kept["truth"])] if kept else []
+
+    def mistakes(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
+        if not kept:
+            return None
+        is_wrong = kept["chosen"] != kept["truth"]
+        return is_wrong.any(axis=1), (is_wrong * np.abs(kept["truth"] - kept["probabilities"])).max(axis=1)
+
+    def keep_shared(self, batch: Arrays, shared: np.ndarray) -> Arrays:
+        kept = {name: columns[:, shared] for name, columns in self.keep(batch).items()}
+        return kept and kept | {"counts": np.ones(len(kept["truth"]), bool)}
+
+    def shared_series(self, kept: Arrays) -> dict[str, tuple[str, Series]]:
+        truth, scores = kept["truth"], kept["probabilities"]
+
+        def of(rows: np.ndarray) -> float:
+            return float(counts.mean_of_defined(metrics.average_precisions(truth[rows], scores[rows])))
+
+        return {"shared": ("mean_average_precision", Series(of, width=2 * truth.shape[1]))}
+
+    def ridge(self, read: Callable[[], Iterable[suspects.Batch]]) -> suspects.Ridge:
+        return suspects.MultiLabelRidge(read)
+
+    def doubt(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs(truth - probabilities).max(axis=1))
+
+    def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
+        """`class_names` is empty at each class that is not chosen."""
+        added = super().served_outputs(predictions, tf)
+        for name in self.outputs_like(Labels)[:1] if added else ():
+            added["class_names"] = tf.where(predictions[name], added["classes"], "")
+        return added
+
+    def to_python(self, name: str, value: Any) -> Any:
+        texts = super().to_python(name, value)
+        return list(filter(None, texts)) if name == "class_names" else texts
+
+    def summarize(self, outputs: Mapping[str, Any], chosen: list[str]) -> tuple[str, list[tuple[str, str]]]:
+        return " · ".join(chosen) or "No label fits", [("labels", escaped(json.dumps(chosen, ensure_ascii=False)))]

@@ -1,0 +1,5 @@
+"""Semantic segmentation: a class for every pixel."""
+
+from pipeline.tasks.segmentation.task import Segmentation
+
+VARIANTS = (Segmentation,)

@@ -1,0 +1,35 @@
+"""The `model` sections of the masks models."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat
+
+from configs.sections.base import DINOV2_SMALL, BelowOne, Fixed, ModelSettings, Share
+
+
+class MaskDecoding(ModelSettings):
+    backbone: Fixed[str] = DINOV2_SMALL
+    width: Fixed[Annotated[int, Field(ge=2)]] = 32
+    dropout: Fixed[BelowOne] = 0.1
+    class_balance: Fixed[Share] = 0.25
+    overlap_weight: Fixed[NonNegativeFloat] = 1
+
+
+class Masks(MaskDecoding):
+    window: Fixed[Annotated[float, Field(gt=0, le=1)]] = 0.5
+    optimizer_names = ("filters", "head")
+    implementation, has_frozen_features = "masks:Masks", True
+    tuned = (
+        "filters",
+        "model.dropout=float:0:0.3",
+        "model.class_balance=float:0:0.75",
+        "model.overlap_weight=log:0.25:4",
+    )
+
+
+class MasksFinetune(MaskDecoding):
+    frozen_share: Fixed[BelowOne] = 0
+    train_batch_norm: Fixed[bool] = False
+    optimizer_names = ("backbone", "filters", "head")
+    implementation = "masks_finetune:MasksFinetune"
+    tuned = ("backbone", "filters", "model.frozen_share=float:0:0.75", "model.class_balance=float:0:0.75")

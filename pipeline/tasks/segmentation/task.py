@@ -1,0 +1,134 @@
+"""Reads masks, and scores predicted ones."""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from configs.schema import Config, Data
+from pipeline.artifacts.metric_text import Meaning, share
+from pipeline.fields import Field, Image, Mask
+from pipeline.formats import geometry, images, masks
+from pipeline.formats.masks import IGNORED
+from pipeline.statistics import sketches
+from pipeline.statistics.differences import Series
+from pipeline.tasks.base import Annotations, Arrays, Baseline, Batches, Task
+from pipeline.tasks.segmentation import mask_classes, metrics, settings
+
+LEAST_IOU = 0.01  # A few stray pixels find nothing.
+
+
+class Segmentation(Task):
+    kind, job, truth, truth_type = "masks", "Gives every pixel of an image a class", "mask", Mask
+    predicts_classes = True
+    layouts, record_key = ("two_folders", "marked_names", "tfrecords"), "image/segmentation/class/encoded"
+    models = {"masks": settings.Masks, "masks_finetune": settings.MasksFinetune}
+    metrics = {
+        "miou": share("Intersection over union of predicted and true pixels, averaged over classes."),
+        "iou": share("Intersection over union of predicted and true pixels."),
+        "dice": share("Twice the intersection of predicted and true pixels over their sum."),
+        "pixel_accuracy": share("The share of pixels that got the right class."),
+        "wrong_pixels": Meaning(False, "How many pixels of an image got the wrong class, at the model's size."),
+    }
+
+    @classmethod
+    def fields(cls, data: Data, class_count: int) -> dict[str, Field]:
+        return {"image": Image(data.image_shape, "uint8"), "mask": Mask((*data.height_width, 1), "uint8")}
+
+    def read_truth(self, content: bytes, name: str, image_size: tuple[int, ...], config: Config) -> tuple[bytes, Any]:
+        """The classes depend on all the other masks, so a pixel is stored as its rank among this mask's values."""
+        mask, schema = masks.read(content, name=name, max_megapixels=config.limits.max_megapixels), self.schema
+        found = mask_classes.found_in(mask)
+        known = np.array(sorted(found.values)[: IGNORED + 1])  # More than these end the job in any case.
+        aligned = geometry.resize(mask.values[..., None], image_size, "nearest")  # So that both are cropped alike.
+        fitted = geometry.fit(aligned, schema.shapes["mask"], "nearest", schema.fit)
+        ranks = np.searchsorted(known, fitted).clip(max=len(known) - 1).astype(np.uint8)
+        facts = {"found": found.to_json(), "pixels": np.bincount(ranks.ravel(), minlength=len(known)).tolist()}
+        return self._stored(ranks), facts | {"size": mask.values.shape, "notes": mask.notes}
+
+    def annotate(
+        self, labels: Sequence[tuple[int, ...]], facts: Sequence[Mapping[str, Any]], data: Data
+    ) -> Annotations:
+        found = (mask_classes.Found.from_json(own["found"]) for own in facts)
+        everything = functools.reduce(operator.or_, found, mask_classes.Found())
+        # The source's own names go by pixel value, so they name the ignored one too.
+        named = tuple(name for value, name in enumerate(self.schema.classes) if value != data.ignore_label)
+        chosen = mask_classes.choose(everything, names=data.classes or named or None, ignore_label=data.ignore_label)
+        numbers = [bytes(chosen.numbers[value] for value in own["found"]["values"]) for own in facts]
+        strata = [tuple(sorted(set(own) - {IGNORED})) for own in numbers]
+
+        def statistics(splits: np.ndarray) -> dict[str, Any]:
+            totals = {split: np.zeros(IGNORED + 1) for split in sorted(set(splits.tolist()) - {""})}
+            for split, own, counted in zip(splits, numbers, facts, strict=True):
+                if split:
+                    totals[split] += np.bincount(list(own), counted["pixels"], IGNORED + 1)
+            shares = {split: own / max(1, own[:IGNORED].sum()) for split, own in totals.items()}
+            return {
+                "pixel_shares": {split: dict(zip(chosen.names, own, strict=False)) for split, own in shares.items()},
+                "ignored_share": {split: own[IGNORED] / own.sum() for split, own in totals.items()},
+            }
+
+        colours = chosen.colours or ()
+        return Annotations(chosen.names, strata, numbers, colours, chosen.reading, chosen.warnings, statistics)
+
+    def to_columns(self, stored: dict[str, list[Any]], values: Sequence[Any]) -> dict[str, list[Any]]:
+        def numbered(content: bytes, numbers: bytes) -> bytes:
+            if numbers == bytes(range(len(numbers))):
+                return content
+            ranks = np.frombuffer(content, np.uint8) if self.schema.storage == "raw" else images.decode(content)
+            return self._stored(np.frombuffer(numbers, np.uint8)[ranks])
+
+        return stored | {"mask": list(map(numbered, stored["mask"], values))}
+
+    def fits_outputs(self) -> bool:
+        return bool(self._predicted)
+
+    def baselines(self, split: Batches, train_sample: Batches) -> dict[str, Baseline]:
+        overall = self._pixel_counts(split()).sum(axis=(0, 1)).argmax()
+        placed = self._pixel_counts(train_sample()).argmax(axis=2)[..., None]
+        return {
+            "the majority class": dict.fromkeys(self._predicted, np.full_like(placed, overall)),
+            "the majority class at each pixel": dict.fromkeys(self._predicted, placed),
+        }
+
+    def keep(self, batch: Arrays) -> Arrays:
+        return metrics.Overlap(self.schema.classes, self._predicted[0]).keep(batch)
+
+    def sketch(self, batch: Arrays) -> Arrays:
+        sides = {"predicted": batch[self._predicted[0]], "truth": batch["mask"]}
+        return {name: sketches.of_masks(own, len(self.schema.classes)) for name, own in sides.items()}
+
+    def agreements(self, kept: Arrays, sketches: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(sketches["predicted"], sketches["truth"])]
+
+    def missed_classes(self, kept: Arrays) -> dict[str, int]:
+        found = metrics.scores(kept["tallies"].sum(axis=0, dtype=np.int64), self.schema.classes)
+        holding = zip(self.schema.classes, (kept["tallies"][:, 1] > 0).sum(axis=0).tolist(), strict=True)
+        return {name: count for name, count in holding if count and found[f"iou/{name}"] <= LEAST_IOU}
+
+    def keep_shared(self, batch: Arrays, shared: np.ndarray) -> Arrays:
+        tallies = metrics.tallies(batch["mask"], batch[self._predicted[0]], shared)
+        return {"counts": tallies.any(axis=(1, 2)), "tallies": tallies}
+
+    def shared_series(self, kept: Arrays) -> dict[str, tuple[str, Series]]:
+        def of(rows: np.ndarray) -> float:
+            return float(metrics.scores(kept["tallies"][rows].sum(axis=0, dtype=np.int64))["miou"])
+
+        return {"shared": ("miou", Series(of, width=kept["tallies"][0].size))}
+
+    @property
+    def _predicted(self) -> list[str]:
+        return self.outputs_like(Mask, self.schema.shapes["mask"])
+
+    def _stored(self, numbers: np.ndarray) -> bytes:
+        return numbers.tobytes() if self.schema.storage == "raw" else masks.encode(numbers)
+
+    def _pixel_counts(self, batches: Iterable[Arrays]) -> np.ndarray:
+        """[height, width, class], without the ignored pixels."""
+        (height, width, _), classes = self.schema.shapes["mask"], len(self.schema.classes)
+        counts, pixels = np.zeros((height * width, classes + 1), np.int32), np.arange(height * width)
+        for mask in (mask for batch in batches for mask in batch["mask"]):
+            counts[pixels, np.minimum(mask.ravel(), classes)] += 1
+        return counts[:, :classes].reshape(height, width, classes)
