@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from configs.loader import load_config
+from pipeline import tasks
 from pipeline.dataset import Dataset
 from pipeline.formats import decoding, geometry, images, records
 from pipeline.formats.samples import EXIF_ORIENTATION
@@ -37,12 +38,11 @@ def test_a_jpeg_keeps_its_bytes_unless_it_is_far_too_large_or_turned():
     prepare(write("source", files), "--set=data.val_fraction=0", "--set=data.fit=crop", config=PHOTOS).succeeded()
     stored = {e["id"].decode(): e["image"] for e in map(records.decode_example, Dataset.open("data").payloads("train"))}
     assert stored["a/kept"] == files["a/kept.jpg"]
-    assert [decoding.size_of(stored[name]) for name in ("a/large", "b/turned")] == [(48, 24), (30, 45)]
+    assert [decoding.size_of(stored[name]) for name in ("a/large", "b/turned")] == [(24, 24), (24, 24)]
     centre = np.asarray(Image.fromarray(picture(3, 30, 45)[:, 7:37]).resize((24, 24), Image.Resampling.BILINEAR))
     np.testing.assert_array_equal(examples("train")["b/drawing"]["image"], centre)
     pixels = np.stack([example["image"] for example in examples("train").values()]).reshape(-1, 3) / 255
     np.testing.assert_allclose(manifest()["statistics"]["channels"]["image"]["mean"], pixels.mean(axis=0))
-    assert manifest()["format_version"] == 2
 
 
 def test_several_labels_columns_and_groups():
@@ -126,7 +126,7 @@ def test_photos_are_seen_whole_and_keep_a_shape_that_is_far_from_square(sizes, t
     whole = images.decode(files["0/0.png"], name="", max_megapixels=1)
     np.testing.assert_array_equal(examples("train")["0/0"]["image"], geometry.fit(whole, (*expected, 3)))
     schema = Dataset.open("data").schema
-    assert schema.like(load_config("photos").data) == schema
+    assert tasks.schema_like(schema, load_config("photos").data) == schema
 
 
 def test_a_class_that_loses_most_of_its_files_stops_the_job():

@@ -9,6 +9,7 @@ from pipeline.artifacts.evaluations import Evaluation, Slice
 from pipeline.release import gate
 from pipeline.statistics import differences
 from pipeline.statistics.differences import Difference
+from pipeline.tasks.image_to_image import ImageOutput
 
 INSPECTION = {"mismatches": [], "signatures": ["serving_default"], "higher_is_better": True, "lacks_val": False}
 SITES = [
@@ -31,6 +32,7 @@ def judged(rules, figures, *, comparison=None, higher_is_better=True, p_value=No
         p_value=p_value,
         missed_classes=dict(missed),
         higher_is_better={"l1": False},
+        deciding_metric=ImageOutput(None, {}).deciding_metric(next(iter(figures)), metrics, baseline),
     )
     found = {"ranking_metric": next(iter(figures)), "higher_is_better": higher_is_better, "comparison": comparison}
     checks = gate.judge(Gate(**settings), evaluation, INSPECTION | found)

@@ -57,7 +57,7 @@ def test_pairs_are_matched_by_name_or_lie_side_by_side(wrapper, splits, stems, p
 
 
 def assert_is_rightly_refused(files, preset, message):
-    if re.match("No (labels|pairs|masks) were found", message):
+    if re.match("No (labels|targets|masks) were found", message):
         plain = {name.partition("/")[0] for name in files if re.fullmatch(r"(cats|dogs|A|B)/1\.png", name)}
         assert not plain >= ({"cats", "dogs"} if preset in ("images", "photos") else {"A", "B"})
     elif re.search(r"can be read in \d ways|may be held-out or unlabelled", message):

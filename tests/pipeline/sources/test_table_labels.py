@@ -92,14 +92,14 @@ def test_a_table_may_have_no_header():
 def test_flags_give_several_labels(flags):
     text = "id,healthy,rust,scab,site\n0,{0},{1},{1},a\n1,{1},{0},{0},a\n2,{0},{1},{0},b\n3,{1},{0},{0},b\n"
     contents = table(text.format(*flags))
-    assert contents.has_several_labels
+    assert contents.truth == "labels"
     assert list(labels(contents).values()) == ["rust scab", "healthy", "rust", "healthy"]
     assert contents.examples[0].columns == (("site", "a"),)
 
 
 def test_one_flag_in_every_row_is_one_label():
     contents = table("id,a,b\n0,1,0\n1,0,1\n2,0,1\n3,1,0\n")
-    assert (contents.has_several_labels, [example.label for example in contents.examples]) == (False, [0, 1, 1, 0])
+    assert (contents.truth == "labels", [example.label for example in contents.examples]) == (False, [0, 1, 1, 0])
 
 
 def test_tags_are_split_only_on_request():

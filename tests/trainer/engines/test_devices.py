@@ -30,8 +30,7 @@ def test_xla_is_the_default_for_a_built_in_model_on_a_gpu_alone(monkeypatch):
     assert compiles("GPU", "runtime.xla=current_stack")
     assert not compiles("CPU")
     assert not compiles("GPU", "runtime.xla=false")
-    config = load_config("images")
-    own = config.model_copy(update={"model": config.model.model_copy(update={"name": "mine.py:Mine"})})
+    own = load_config("images", ["model={name: 'mine.py:Mine'}"])
     assert not loops.settled(Recipe(own, schema_for(own.data), 8), "GPU").compiles_loop
     with monkeypatch.context() as patch:
         patch.setattr(tensorflow_config, "is_op_determinism_enabled", lambda: True)

@@ -1,5 +1,6 @@
 """The graph's decoder against the one that prepare uses."""
 
+import functools
 import struct
 import zlib
 
@@ -11,6 +12,7 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from pipeline import fields
 from pipeline.formats import images
 from tests.support.files import exif, without_adobe_marker
 from tests.support.pictures import encoded, picture
@@ -50,16 +52,24 @@ CARRIERS = {
     "PNG": lambda tiff: in_png(b"eXIf", tiff),
     "PNG, after the pixels": lambda tiff: in_png(b"eXIf", tiff, place=-12),
     "16-bit PNG": lambda tiff: in_png(b"eXIf", tiff, png=DEEP_PNG),
-    "PNG text": lambda tiff: in_png(b"tEXt", b"Raw profile type exif\0" + as_profile(tiff)),
-    "PNG deflated text": lambda tiff: in_png(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(as_profile(tiff))),
 }
+
+
+@functools.cache
+def graph_for(size):
+    read = decoder(fields.Image((*size, 3), "uint16"), fields.Conventions(), refuses_profiles=False)
+    return tf.function(read, [tf.TensorSpec((), tf.string)], autograph=False)
+
+
+def in_graph(content, size=(16, 24)):
+    return graph_for(size)(content)
 
 
 def read_alike(content, levels=0.01):
     expected = images.decode(content, name="file", max_megapixels=1)
-    found = decoder(refuses_profiles=False)(content).numpy()
-    assert found.shape[:2] == expected.shape[:2]
-    white = np.iinfo(expected.dtype).max
+    pixels, size = in_graph(content, expected.shape[:2])
+    assert tuple(size) == expected.shape[:2]
+    found, white = pixels.numpy() / 65535, np.iinfo(expected.dtype).max
     np.testing.assert_allclose(found, np.broadcast_to(expected / white, found.shape), 0, levels / 255)
     return found
 
@@ -75,9 +85,22 @@ def test_xmp_counts_only_where_exif_says_nothing():
     xmp = segment(0xE1, b"http://ns.adobe.com/xap/1.0/\0" + XMP % 6)
     assert read_alike(in_jpeg(xmp)).shape == (24, 16, 3)
     assert read_alike(in_jpeg(xmp, segment(0xE1, b"Exif\0\0" + exif(1)))).shape == (16, 24, 3)
-    for text in (b"\0\0\0\0" + XMP % 8, b"\1\0en\0\0" + zlib.compress(XMP % 8)):
-        assert read_alike(in_png(b"iTXt", b"XML:com.adobe.xmp\0" + text)).shape == (24, 16, 3)
-    assert read_alike(in_png(b"zTXt", b"XML:com.adobe.xmp\0\0not deflated")).shape == (16, 24, 3)
+    assert read_alike(in_png(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + XMP % 8)).shape == (24, 16, 3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "content"),
+    [
+        (b"tEXt", b"Raw profile type exif\0" + as_profile(exif(6))),
+        (b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(as_profile(exif(6)))),
+        (b"iTXt", b"XML:com.adobe.xmp\0\1\0en\0\0" + zlib.compress(XMP % 8)),
+    ],
+    ids=["text", "deflated text", "deflated XMP"],
+)
+def test_a_turn_that_the_graph_cannot_read_is_refused(kind, content):
+    assert images.decode(in_png(kind, content)).shape == (24, 16, 3)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="metadata may turn it"):
+        in_graph(in_png(kind, content))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow's, of the damage.
@@ -115,4 +138,4 @@ def test_a_png_of_any_depth_is_opaque_but_for_its_transparent_colour(mode):
 
 def test_a_file_of_countless_segments_is_refused():
     with pytest.raises(tf.errors.InvalidArgumentError, match="Save it again"):
-        decoder(refuses_profiles=False)(in_jpeg(segment(0xFE, b"") * parts.MAX_PARTS))
+        in_graph(in_jpeg(segment(0xFE, b"") * parts.MAX_PARTS))

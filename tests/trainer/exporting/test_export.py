@@ -241,14 +241,16 @@ def test_the_export_resizes_as_prepare_did_and_treats_each_output_by_its_kind(ti
 
 
 def test_the_check_finds_an_export_that_resizes_otherwise(tiny, monkeypatch):
-    monkeypatch.setattr("trainer.inputs.pictures.to_model_size", lambda x, shape, *_: tf.image.resize(x, shape[:2]))
-    hands_back(tiny).refused("does not resize a picture as prepare does")
+    monkeypatch.setattr(
+        "trainer.inputs.preprocessing.resize", lambda x, size, *_: tf.cast(tf.image.resize(x, size[:2]), x.dtype)
+    )
+    hands_back(tiny).refused("for an image of another size")
     assert not Path("run/export").exists()
 
 
 def test_the_check_turns_tf32_off_and_on_again(tiny, monkeypatch):
     is_enabled, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
-    monkeypatch.setattr("trainer.exporting.export_check._agree", lambda *_: seen.append(is_enabled()) or True)
+    monkeypatch.setattr("trainer.exporting.export_check.difference", lambda *_: seen.append(is_enabled()) or 0)
     hands_back(tiny).succeeded()
     assert (set(seen), is_enabled()) == ({False}, True)
 

@@ -45,7 +45,8 @@ def test_any_file_gives_the_very_pixels_that_prepare_gives(field, how, interpola
 def test_pillow_alone_gives_those_pixels_too_as_a_user_of_onnx_needs(height, width):
     pixels = noise((height, width, 3))
     for mode, channels in (("RGB", 3), ("L", 1)):
-        expected = Pillow.fromarray(pixels).convert(mode).resize((30, 24), Pillow.Resampling.BILINEAR)
+        expected = Pillow.fromarray(pixels).convert(mode).resize((30, height), Pillow.Resampling.BILINEAR)
+        expected = expected.resize((30, 24), Pillow.Resampling.BILINEAR)
         np.testing.assert_array_equal(geometry.fit(pixels, (24, 30, channels)), np.atleast_3d(expected))
 
 

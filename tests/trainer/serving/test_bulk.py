@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from pipeline.artifacts import exports, profiles
 from pipeline.dataset import Dataset
+from pipeline.fields import Image, Mask
 from pipeline.files import storage
 from pipeline.preparation import beam_runners, profiling
 from pipeline.sources.items import SourceFile
@@ -50,13 +51,13 @@ def small_chunks(monkeypatch):
 @pytest.fixture
 def predicted(monkeypatch):
     """The names of the files that reach the model."""
-    names, real = [], prediction.predict_chunk
+    names, real = [], prediction._read_ahead
 
-    def predict_chunk(export, chunk, options):
-        names.extend(file.name for file in chunk.files)
-        return real(export, chunk, options)
+    def read_ahead(files, *arguments):
+        names.extend(file.name for file in files)
+        return real(files, *arguments)
 
-    monkeypatch.setattr(prediction, "predict_chunk", predict_chunk)
+    monkeypatch.setattr(prediction, "_read_ahead", read_ahead)
     return names
 
 
@@ -117,7 +118,7 @@ def test_an_interrupted_job_redoes_no_finished_chunk_but_one_whose_files_were_lo
     pictures(30)
     predict(mirror, output_dir="expected").succeeded()
     predicted.clear()
-    counting = prediction.predict_chunk
+    counting = prediction._read_ahead
 
     def stopping(*arguments):
         if len(predicted) > 15:
@@ -125,7 +126,7 @@ def test_an_interrupted_job_redoes_no_finished_chunk_but_one_whose_files_were_lo
         return counting(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(prediction, "predict_chunk", stopping)
+        patch.setattr(prediction, "_read_ahead", stopping)
         predict(mirror, *beam).refused("Stopped: SIGTERM arrived", code=75)
     first = list(predicted)
     predicted.clear()
@@ -250,10 +251,9 @@ def test_the_dataflow_job_runs_from_its_staged_package(classifier, cloud, monkey
     )
 )
 def test_no_two_files_ever_get_one_name(names):
-    (chunk,) = chunks.split([SourceFile(name, name) for name in sorted(names)[:30]], "uint8")
-    for kind in ("picture", "mask"):
-        given = [chunk.renamed.get((kind, f.name)) or chunks.usual_name(f.name, kind, "uint8") for f in chunk.files]
-        assert len(set(given)) == len(chunk.files)
+    outputs = {"image": Image(dtype="uint8"), "mask": Mask()}
+    (chunk,) = chunks.split([SourceFile(name, name) for name in sorted(names)[:30]], outputs)
+    assert len(set(chunk.results.values())) == 2 * len(chunk.files)
 
 
 @pytest.mark.parametrize("name", ["1/1.png", "overlays/2/2.png", "predictions.csv", "unreadable.csv"])

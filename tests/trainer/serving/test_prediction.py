@@ -6,7 +6,6 @@ import io
 import json
 import math
 import tracemalloc
-import types
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +15,19 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from configs.errors import InputError
+from pipeline.fields import Text
 from pipeline.formats import geometry
+from pipeline.tasks.base import Task
 from tests.support.pictures import encoded, picture, write
 from tests.support.plain_exports import COLOURS, BrightestChannel, ChannelLabels, Mirror, write_export
 from trainer.evaluating.loaded_export import loaded
-from trainer.serving import inference, prediction, table
-from trainer.serving.inference import fit_input
+from trainer.serving import bulk, prediction
+from trainer.serving.inference import Route
 from trainer.serving.preview import preview
 
 NUMBERS = np.arange(64 * 96).reshape(64, 96) % 96 // 24 % 3  # Four upright bands.
 BANDS = np.array(COLOURS, np.uint8)[NUMBERS]
 YELLOW = np.full((9, 9, 3), (255, 204, 0), np.uint8)
-
-
-@pytest.fixture(autouse=True)
-def no_later_checkpoint(monkeypatch):
-    monkeypatch.setattr(prediction, "chosen_step", lambda model_dir, choice: 1)
 
 
 def export_of(model_class, **options):
@@ -40,12 +36,8 @@ def export_of(model_class, **options):
 
 
 def predict(export, files):
-    write("in", files)
-    places = {"input": str(Path("in").absolute()), "output_dir": str(Path("out").absolute()), "model_dir": ""}
-    request = types.SimpleNamespace(
-        **places, saved=export, config=export.config, full_resolution=False, evaluation_batch_size=4
-    )
-    prediction.predict_files(export, prediction.find_inputs(request), request)
+    options = prediction.Options(str(Path("out").absolute()), False, 4, 100)
+    bulk.predict(str(Path("export").absolute()), export.config, str(write("in", files).absolute()), options)
 
 
 def rows():
@@ -91,12 +83,7 @@ def test_a_mask_is_a_palette_png_at_its_inputs_size_with_an_overlay():
     assert cells[0] == ["r", "50.0% of the pixels"]
 
 
-def test_the_export_sizes_a_mask_up_to_a_limit_and_a_crops_mask_lies_among_ignored_pixels(monkeypatch):
-    monkeypatch.setattr(inference, "MASK_SIDE", 80)
-    export = export_of(BrightestChannel, classes=["r", "g", "b"], dtype="uint16")
-    ((item, outputs),) = inference.predictions(export, [inference.fitted("a", BANDS, export)], 4)
-    assert outputs["mask"].shape == (64, 80, 1)
-    np.testing.assert_array_equal(inference.at_input_size(outputs["mask"], "mask", item.size, export)[..., 0], NUMBERS)
+def test_a_crops_mask_lies_among_ignored_pixels():
     predict(export_of(BrightestChannel, classes=["r", "g", "b"], fit="crop"), {"a.png": BANDS})
     expected = np.pad(NUMBERS[:, 16:80], ((0, 0), (16, 16)), constant_values=255)
     np.testing.assert_array_equal(Image.open("out/a.png"), expected)
@@ -126,15 +113,13 @@ def test_names_carry_no_control_character_and_the_table_is_not_held_in_memory():
 
 @given(st.text(min_size=1))
 def test_any_name_is_one_cell_of_text(name):
-    content = b"".join(table.lines([(name, {"note": name.encode()})], {"note": "text"}, ()))
-    _, line = content.decode().splitlines()
-    ((cell, note),) = csv.reader([line])
-    assert cell == note
+    ((_, cell),) = Task(None, {"note": Text()}).plain_cells({"note": name.encode()})
+    assert cell.splitlines() == [cell]
     assert not cell.startswith(("=", "+", "-", "@")) or math.isfinite(float(cell))
     assert not name.isprintable() or cell in (name, f"'{name}")
 
 
-@pytest.mark.parametrize("resize", [True, False])
-def test_floats_are_refused_and_never_fitted_as_black(resize):
+@pytest.mark.parametrize("model", [Mirror, BrightestChannel])
+def test_floats_are_refused_and_never_fitted_as_black(model):
     with pytest.raises(InputError, match="floats in 0-1"):
-        fit_input(YELLOW / 255, export_of(Mirror), resize=resize)
+        Route(export_of(model, classes="rgb"), full_resolution=False, flag="").fit("a", YELLOW / 255)

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from configs.errors import InputError
+from pipeline.fields import FIELDS
 from trainer.serving import tiles
 
 
@@ -21,7 +22,8 @@ def small_tiles():
 
 
 def export_of(network, kind="picture"):
-    export = types.SimpleNamespace(sizes=[], kinds=lambda signature: {"output": kind})
+    task = types.SimpleNamespace(outputs={"output": FIELDS[kind]()})
+    export = types.SimpleNamespace(sizes=[], task=lambda signature: task)
 
     def call(signature, arguments):
         export.sizes.append(arguments["image"].shape[1:3])
