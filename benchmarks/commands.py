@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,23 @@ def run(row: str, flags: list[str]) -> Rows:
             json.loads(path.read_text()) for path in Path(folder).glob("root/model/*/evaluations/test/metrics.json")
         ]
     return {row: measured | ({ACCURACY: 100 * tested[0]["metrics"]["accuracy"]} if tested else {})}
+
+
+def rerun(source: str) -> Rows:
+    """A first run, and another after five labels have changed and ten photos have been added."""
+    with tempfile.TemporaryDirectory() as folder:
+        train = Path(shutil.copytree(source, f"{folder}/source"), "train")
+        classes, photos = sorted(train.iterdir()), sorted(train.rglob("*.jpg"))[::37]
+        added = {photo: photo.read_bytes() for photo in photos[:10]}
+        for photo in added:
+            photo.unlink()
+        flags = ["--config=photos", f"--source={folder}/source", f"--root={folder}/root"]
+        rows = {"the first run": timed("pipeline.run", flags)}
+        for photo, content in added.items():
+            photo.write_bytes(content)
+        for photo in photos[10:15]:
+            photo.rename(classes[classes.index(photo.parent) - 1] / photo.name)
+        return rows | {"after the changes": timed("pipeline.run", flags)}
 
 
 def script(row: str, source: str) -> Rows:

@@ -232,6 +232,19 @@ def _photos(bench: Bench) -> Benchmark:
     return Benchmark("photos on the flowers, the whole command", trials, "a PyTorch script")
 
 
+def _rerun(bench: Bench) -> Benchmark:
+    trial = Trial("commands:rerun", {"source": bench.folder_of("flowers")})
+    return Benchmark("photos on the flowers, before and after a small change", [trial], "the first run")
+
+
+def _photos_scale(bench: Bench) -> Benchmark:
+    """At a small size, so that all but the backbone shows. The labels mean nothing."""
+    flags = ["--config=photos", "--set=data.size=42", "--set=gate.beat_baseline=false"]
+    sources = {f"{count:,} images": f"--source={bench.drawn_photos(count)}" for count in (2000, 20_000)}
+    trials = [Trial("commands:run", {"row": row, "flags": [*flags, source]}) for row, source in sources.items()]
+    return Benchmark("photos on ten times the images, the whole command", trials)
+
+
 def _demo(bench: Bench) -> Benchmark:
     return Benchmark("The demo, the whole command", [Trial("commands:run", {"row": "Shardline", "flags": []})])
 
@@ -270,6 +283,8 @@ def _prediction_scale(bench: Bench) -> Benchmark:
 BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     **{preset: functools.partial(_steps, preset) for preset in STEPS},
     "photos": _photos,
+    "rerun": _rerun,
+    "photos_scale": _photos_scale,
     "demo": _demo,
     "backbone": _backbone,
     "augmentation": _augmentation,

@@ -2,7 +2,7 @@
 
 import statistics
 
-from trainer.reporting import charts
+from pipeline.formats import charts
 
 # Every round's value, by row and then by column.
 Samples = dict[str, dict[str, list[float]]]

@@ -4,9 +4,16 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+# What the running command calls a flag that a hint names: `shardline run` has --root for both folders.
+flag_names: dict[str, str] = {}
+
+
+def flag(name: str) -> str:
+    return f"--{flag_names.get(name, name)}"
+
 
 class CommandError(Exception):
-    """Printed without a traceback; the message names the cause and the cure."""
+    """Printed without a traceback; the message names the cause and the hint."""
 
     exit_code = 1
 
@@ -21,6 +28,7 @@ class DivergedError(CommandError):
     """A loss or a weight is no longer finite."""
 
     exit_code = 3
+    cause = ""  # What was not finite, without the hint.
 
 
 class RefusedError(CommandError):
@@ -31,7 +39,7 @@ class RefusedError(CommandError):
 
 
 class StoppedError(CommandError):
-    """SIGTERM or SIGINT arrived; the same command goes on from here."""
+    """SIGTERM or SIGINT arrived; the same command resumes from here."""
 
     exit_code = 75
 

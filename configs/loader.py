@@ -18,8 +18,7 @@ from configs import migrations, schema
 from configs.errors import InputError, suggest
 from configs.schema import Config
 from configs.sections.models import registry
-from configs.text_keys import text_keys
-from configs.yaml_reader import check_depth, parse_yaml
+from configs.yaml_reader import CONTAINERS, check_depth, parse_yaml, text_keys
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_PRESET = "demo"
@@ -131,12 +130,12 @@ def _override_value(key: str, text: str) -> Any:
     kind = text_keys().get(key)
     if kind and key not in NEVER_NULL and text in ("", "null"):
         return None
-    if kind and kind.takes_false and text.lower() == "false":
+    if kind and False in kind and text.lower() == "false":
         return False
     is_quoted = key not in NEVER_NULL and re.fullmatch(r"""(['"]).*\1""", text)
-    if kind and not is_quoted and not (kind.takes_several and text.lstrip().startswith(("[", "{"))):
+    if kind and not is_quoted and not (kind & CONTAINERS and text.lstrip().startswith(("[", "{"))):
         # A path, a name or a pattern is text, whatever YAML would make of its `#`, `:` or brackets.
-        return text if kind.takes_one else [word.strip() for word in text.split(",")]
+        return text if str in kind else [word.strip() for word in text.split(",")]
     try:
         return parse_yaml(text, f"The value of --set={key}", key)
     except YAMLError:

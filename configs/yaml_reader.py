@@ -1,17 +1,20 @@
 """Reads YAML 1.2, where 1e-3 is a number, `no` is a word and a repeated key is an error, at a bounded cost."""
 
-import math
-from typing import Any
+import functools
+import typing
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
-from ruamel.yaml import YAML, YAMLError, events, nodes
+from ruamel.yaml import YAML, YAMLError, nodes
 
+from configs import schema
 from configs.errors import InputError
-from configs.text_keys import TextKey, text_keys
 
 MAX_CONFIG_VALUES = 10_000
 MAX_DEPTH = 32
 MAX_CHARACTERS = 2**20
 TAG = "tag:yaml.org,2002:"
+CONTAINERS = {tuple, list, dict}
 
 
 def parse_yaml(text: str, origin: str, key: str = "") -> Any:
@@ -19,74 +22,70 @@ def parse_yaml(text: str, origin: str, key: str = "") -> Any:
 
     Under a key that takes text, 007, 1e3 and true stay as they were typed. Raises YAMLError for what is not YAML.
     """
+    values = characters = 0
+
+    def expanded(node: Any, key: str, depth: int, is_text: bool = False) -> Any:
+        """A copy with no aliases, which let a small text stand for a huge tree."""
+        nonlocal values, characters
+        is_scalar, takes = isinstance(node, nodes.ScalarNode), text_keys().get(key)
+        values, characters = values + 1, characters + is_scalar * len(node.value)
+        check_depth(depth - is_scalar, origin)
+        if values > 2 * MAX_CONFIG_VALUES or characters > MAX_CHARACTERS:  # A mapping's keys count too.
+            limit = f"{MAX_CHARACTERS} characters" if characters > MAX_CHARACTERS else f"{MAX_CONFIG_VALUES} values"
+            raise InputError(f"{origin} expands to over {limit}. Shorten it, or remove its nested aliases and merges.")
+        is_text |= bool(takes and node.tag != f"{TAG}null" and not (False in takes and node.tag == f"{TAG}bool"))
+        tag, value = f"{TAG}str" if is_scalar and is_text and node.tag != f"{TAG}merge" else node.tag, node.value
+        if isinstance(node, nodes.MappingNode):
+            value = [
+                (expanded(name, "", depth + 1, is_text), expanded(own, _below(key, name), depth + 1, is_text))
+                for name, own in value
+            ]
+        elif not is_scalar:
+            value = [expanded(item, key, depth + 1, is_text) for item in value]
+        return type(node)(tag, value, node.start_mark, node.end_mark)
+
     try:
-        _check_size(text, origin)
-        reader = YAML(typ="safe", pure=True)
-        root = reader.compose(text)
-        return root and reader.constructor.construct_document(_keep_text(root, key))
+        root = (reader := YAML(typ="safe", pure=True)).compose(text)
+        return root and reader.constructor.construct_document(expanded(root, key, 1))
+    except RecursionError:
+        return check_depth(MAX_DEPTH + 1, origin)
     except (ValueError, TypeError, LookupError, AssertionError) as error:  # As for the date 2026-13-01 or `!!bool 7`.
         raise YAMLError(str(error)) from None
 
 
-def check_depth(depth: int, origin: str) -> None:
+def check_depth(depth: int, origin: str) -> Any:
     if depth > MAX_DEPTH:
         raise InputError(f"{origin} is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
 
-def _check_size(text: str, origin: str) -> None:
-    """Measures the tree before it is built, since aliases and merge keys let a small text stand for a huge one."""
-    values = characters = 0.0
-    anchors: dict[str, tuple[float, float, int]] = {}  # What each stands for: values, characters and levels.
-    opened: list[tuple[str, float, float]] = []  # Each open collection's anchor, and the counts at its start.
-    deepest = [0]  # The lowest level reached in the document, then in each open collection.
-    for event in YAML(typ="safe", pure=True).parse(text):
-        size: tuple[float, float, int] = (0, 0, 0)
-        if isinstance(event, events.CollectionStartEvent):
-            anchors[event.anchor] = (math.inf, 0, 0)  # An alias of it from inside never ends.
-            opened.append((event.anchor, values, characters))
-            deepest.append(len(opened))
-            size = (1, 0, 0)
-        elif isinstance(event, events.CollectionEndEvent):
-            (anchor, values_before, characters_before), levels = opened.pop(), deepest.pop()
-            size = (0, 0, levels - len(opened))
-            anchors[anchor] = (values - values_before, characters - characters_before, size[2])
-        elif isinstance(event, events.ScalarEvent):
-            size = anchors[event.anchor] = (1, len(event.value), 0)
-        elif isinstance(event, events.AliasEvent):
-            size = anchors.get(event.anchor, size)
-        values, characters = values + size[0], characters + size[1]
-        deepest[-1] = max(deepest[-1], len(opened) + size[2])
-        check_depth(deepest[-1], origin)
-        # Keys are counted too, so a mapping's every value counts twice.
-        if values > 2 * MAX_CONFIG_VALUES or characters > MAX_CHARACTERS:
-            limit = f"{MAX_CHARACTERS} characters" if characters > MAX_CHARACTERS else f"{MAX_CONFIG_VALUES} values"
-            raise InputError(f"{origin} expands to over {limit}. Shorten it, or remove its nested aliases and merges.")
+@functools.cache
+def text_keys() -> dict[str, set[Any]]:
+    """The keys that hold the user's own words, each with what it takes: str, containers of str, False or None."""
+    sections: list[tuple[str, type[schema.Section]]] = [("", schema.Config)]
+    sections += [("model.", model) for model in schema.built_in_models().values()]
+    found: dict[str, set[Any]] = {"base": {str}}
+    for prefix, section in sections:
+        for name, field in section.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, schema.Section):
+                sections.append((f"{prefix}{name}.", field.annotation))
+            elif set(_parts(field.annotation, deep=True)) - {*CONTAINERS, type(None), ..., False} == {str}:
+                found[prefix + name] = set(_parts(field.annotation, deep=False))
+    return found
 
 
-def _keep_text(node: Any, key: str) -> Any:
-    """Returns a copy, since an alias may use the same node under a key that takes a number."""
-    kind = TextKey(True, False, False) if key == "base" else text_keys().get(key)
-    if kind and node.tag != f"{TAG}null" and not (kind.takes_false and node.tag == f"{TAG}bool"):
-        return _as_text(node)
-    if isinstance(node, nodes.MappingNode):
-        pairs = [(name, _keep_text(value, _below(key, name))) for name, value in node.value]
-        return _copy(node, node.tag, pairs)
-    if isinstance(node, nodes.SequenceNode):
-        return _copy(node, node.tag, [_keep_text(item, key) for item in node.value])
-    return node
+def _parts(annotation: Any, *, deep: bool) -> Iterator[Any]:
+    """What an annotation is made of, apart from fixed words. `deep` looks inside containers too."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Literal:
+        yield from (value for value in arguments if not isinstance(value, str))
+        return
+    if origin is None or origin in CONTAINERS:
+        yield origin or annotation
+    if deep or origin not in CONTAINERS:
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _parts(argument, deep=deep)
 
 
 def _below(key: str, name: Any) -> str:
-    return key if name.tag == f"{TAG}merge" else f"{key}.{name.value}".removeprefix(".")
-
-
-def _as_text(node: Any) -> Any:
-    if isinstance(node, nodes.MappingNode):
-        return _copy(node, node.tag, [(_as_text(name), _as_text(value)) for name, value in node.value])
-    if isinstance(node, nodes.SequenceNode):
-        return _copy(node, node.tag, [_as_text(item) for item in node.value])
-    return node if node.tag == f"{TAG}merge" else _copy(node, f"{TAG}str", node.value)
-
-
-def _copy(node: Any, tag: str | None, value: Any) -> Any:
-    return type(node)(tag, value, node.start_mark, node.end_mark)
+    is_named = isinstance(name, nodes.ScalarNode) and name.tag != f"{TAG}merge"
+    return f"{key}.{name.value}".removeprefix(".") if is_named else key

@@ -1,1 +1,1 @@
-"""Sources, the dataset format, storage and the chain of stages. Nothing here imports TensorFlow."""
+"""Sources, the dataset format, storage and the pipeline of stages. Nothing here imports TensorFlow."""

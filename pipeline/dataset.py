@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from configs import migrations
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from pipeline.files import content_cache, storage
 from pipeline.formats import records
 from pipeline.schema import Schema
@@ -20,7 +20,7 @@ from pipeline.schema import Schema
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 SPLITS = ("train", "val", "test")
-CURE = "Run `python -m pipeline.prepare` again with the same source and --data_dir."
+HINT = "Run `python -m pipeline.prepare` again with the same source and --data_dir."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,13 +46,13 @@ class Dataset:
                 for split, entry in manifest["splits"].items()
             }
         except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"The {MANIFEST} in {folder} is incomplete ({error}). Delete it. {CURE}") from None
+            raise InputError(f"The {MANIFEST} in {folder} is incomplete ({error}). Delete it. {HINT}") from None
 
     @classmethod
     def find(cls, folder: str) -> "Dataset | None":
         folder = storage.normalize(str(folder))
-        cure = "Choose another --data_dir, or delete that file and prepare again."
-        manifest = storage.read_json(storage.join(folder, MANIFEST), newest_version=FORMAT_VERSION, cure=cure)
+        hint = f"Choose another {flag('data_dir')}, or delete that file and prepare again."
+        manifest = storage.read_json(storage.join(folder, MANIFEST), newest_version=FORMAT_VERSION, hint=hint)
         return None if manifest is None else cls(folder, manifest)
 
     @classmethod
@@ -134,9 +134,9 @@ class Dataset:
         for shard in (shard for shards in self.splits.values() for shard in shards):
             entry = entries.get(shard.path)
             if entry is None:
-                raise _damaged(shard, "is missing")
+                raise _corrupt(shard, "is missing")
             if entry.size != shard.size:
-                raise _damaged(shard, f"has {entry.size} bytes where the manifest says {shard.size}")
+                raise _corrupt(shard, f"has {entry.size} bytes where the manifest says {shard.size}")
             max_read_bytes -= shard.size
             if entry.checksum == shard.md5:
                 continue
@@ -189,10 +189,10 @@ def read_checked(shard: Shard) -> bytes:
     try:
         content = storage.read_bytes(shard.path)
     except FileNotFoundError:
-        raise _damaged(shard, "is missing") from None
+        raise _corrupt(shard, "is missing") from None
     if hashlib.sha256(content).hexdigest() != shard.sha256:
         _touch(shard.path)  # A disk can spoil a file and leave its times alone. Now `verify` looks at it.
-        raise _damaged(shard, "is damaged: its SHA-256 differs from the manifest's")
+        raise _corrupt(shard, "is corrupt: its SHA-256 differs from the manifest's")
     return content
 
 
@@ -201,5 +201,5 @@ def _touch(path: str) -> None:
         os.utime(path)
 
 
-def _damaged(shard: Shard, problem: str) -> InputError:
-    return InputError(f"The shard {shard.path} {problem}. {CURE}")
+def _corrupt(shard: Shard, problem: str) -> InputError:
+    return InputError(f"The shard {shard.path} {problem}. {HINT}")

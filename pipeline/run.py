@@ -1,4 +1,4 @@
-"""Takes a source to a served model. Run it again to go on after any interruption.
+"""Takes a source to a served model. Run it again to resume after any interruption.
 
 shardline run --config=C [--source=S] [--root=DIR] [the trainer's flags]
 """
@@ -11,7 +11,7 @@ from absl import flags
 
 from configs.addresses import without_secrets
 from pipeline.console import command, run_flags
-from pipeline.release import orders
+from pipeline.release import run_request
 
 
 def define_flags() -> flags.FlagValues:
@@ -26,11 +26,11 @@ def main(arguments: Sequence[str] | None = None, *, program: str = "python -m pi
 
 
 def _run(values: flags.FlagValues, typed: str) -> None:
-    order = orders.release_from(values, orders.config_from(values), typed)
+    request = run_request.from_flags(values, run_request.config_from(values), typed)
 
-    from pipeline.release.chain import run_chain
+    from pipeline.release.runner import run_pipeline
 
-    run_chain(order)
+    run_pipeline(request)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from typing import Any
 
 from absl import flags
 
+from pipeline.artifacts import metric_text
 from pipeline.console import command
-from pipeline.console.command import log_table, show_metric
+from pipeline.console.command import log_table
 from pipeline.files import storage
 from pipeline.release import inventory
 
@@ -42,7 +43,7 @@ def _cells(run: dict[str, Any]) -> list[str]:
         (run["date"] or "")[:16].replace("T", " "),
         run["source"] or "",
         str(run["step"]),
-        f"{run['split']} {run['metric']} {show_metric(run['value'])}" if run["metric"] else "",
+        f"{run['split']} {run['metric']} {metric_text.show_fully(run['value'])}" if run["metric"] else "",
         f"{'yes' if run['served'] else 'earlier'} ({versions})" if versions else "no",
         " ".join(f"{key}={value}" for key, value in run["settings"].items() if value is not None),
     ]

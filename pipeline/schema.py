@@ -90,7 +90,7 @@ class Schema(Conventions):
     def describe(self) -> str:
         fields = ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in self.shapes.items())
         details = [fields, self.input.dtype, "cropped" * (self.fit == "crop")]
-        details += ["several labels"] * (Labels.kind in self.kinds.values())
+        details += ["multi-label"] * (Labels.kind in self.kinds.values())
         return f"{self.kind} ({', '.join(filter(None, details))})"
 
     def decode(self, payload: bytes) -> dict[str, Any]:

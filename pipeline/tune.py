@@ -1,4 +1,4 @@
-"""Searches for the settings that score best on val. Run it again to go on, or on several machines to share the work.
+"""Searches for the settings that score best on val. Run it again to resume, or on several machines to share the work.
 
 shardline tune --config=C [--source=S] [--root=DIR] [--trials=N] [--search=KEY=log:LO:HI ...] [run's other flags]
 """
@@ -12,7 +12,7 @@ from configs.errors import InputError
 from configs.schema import Config
 from pipeline.console import command, run_flags
 from pipeline.machines import cluster
-from pipeline.release import orders
+from pipeline.release import run_request
 from pipeline.release.tuning import space
 
 MOST_TRIALS = 10_000
@@ -36,15 +36,15 @@ def checked_space(values: flags.FlagValues, config: Config) -> space.Space:
 
 
 def _tune(values: flags.FlagValues, _: list[str]) -> None:
-    config = orders.config_from(values)
+    config = run_request.config_from(values)
     ranges = checked_space(values, config)
     if cluster.task()[1] > 1:
         raise InputError("A trial trains on one machine. Unset TF_CONFIG: machines with one --root share the trials.")
-    order = orders.release_from(values, config, "shardline tune")
+    request = run_request.from_flags(values, config, "shardline tune")
 
     from pipeline.release.tuning import conclusion, worker
 
-    conclusion.conclude(order, worker.search(order, ranges, values.trials))
+    conclusion.conclude(request, worker.search(request, ranges, values.trials))
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from absl import flags
 
 from configs.errors import InputError
-from pipeline.artifacts import places
+from pipeline.artifacts import metric_text, places
 from pipeline.console import command
-from pipeline.console.command import log, printable, show_metric
+from pipeline.console.command import log, printable
 from pipeline.files import storage
 from pipeline.release import report
 from pipeline.release.registry import Registry, Version
@@ -45,7 +45,9 @@ def _describe(version: Version) -> str:
     lineage = version.lineage
     if "metrics" not in lineage:
         return "not pushed by Shardline"
-    metrics = ", ".join(f"{name} {show_metric(value)}" for name, value in lineage["metrics"].items() if "/" not in name)
+    metrics = ", ".join(
+        f"{name} {metric_text.show_fully(value)}" for name, value in lineage["metrics"].items() if "/" not in name
+    )
     origin = f"; a copy of {lineage['copy_of']}" if "copy_of" in lineage else ""
     model = f"{lineage['config']['name']}, step {lineage['step']}, data {lineage['data_fingerprint'][:12]}"
     return printable(f"{lineage['pushed_at']}; {model}; {lineage['split']} {metrics}{origin}")

@@ -43,8 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if name not in COMMANDS:
         nearest = difflib.get_close_matches(name, COMMANDS, n=1)
-        cure = f"Did you mean {nearest[0]}?" if nearest else f"Start with one of: {', '.join(COMMANDS)}."
-        print(f"Error: There is no command {name!r}. {cure}", file=sys.stderr)
+        hint = f"Did you mean {nearest[0]}?" if nearest else f"Start with one of: {', '.join(COMMANDS)}."
+        print(f"Error: There is no command {name!r}. {hint}", file=sys.stderr)
         return 2
     with own_packages():
         if os.getcwd() not in sys.path:  # For a model named as package.module:Class.

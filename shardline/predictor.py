@@ -52,7 +52,7 @@ class Predictor:
         """The export's outputs by name, each with one entry an input.
 
         Inputs are paths, PIL images, and uint8 or uint16 arrays of height x width (x 1, 3 or 4 channels), in any
-        sizes. Numbers come back as one array, text as a list of str, and pictures and masks as a list of arrays at
+        sizes. Numbers come back as one array, text as a list of str, and images and masks as a list of arrays at
         their inputs' sizes. With several labels, `class_names` holds a list of the chosen names for each input.
         With `full_resolution`, a model that can takes each input at its own size, and a large one in tiles.
         Raises InputError for an input that cannot be used, and names it.

@@ -1,9 +1,9 @@
 """shardline.run: the command in a child process, which leaves the caller's own as it was, on any thread."""
 
+import collections
 import dataclasses
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -15,7 +15,6 @@ from shardline.packages import own_packages
 
 PathLike = str | os.PathLike[str]
 
-_STEP_LINE = re.compile(r"step (\d+)/(\d+):")
 _TEXT_KEYS = ("name", "data.source", "model.name")  # --set takes these as they are, and the others as YAML.
 
 
@@ -63,7 +62,7 @@ def run(
     """
     with own_packages():
         from configs import errors
-        from pipeline.console import bootstrap
+        from pipeline.console import bootstrap, events
 
     named = {"config": config, "source": source, "root": root, "warm_start": warm_start}
     named |= {"split": split, "engine": engine, "tpu": tpu}
@@ -79,7 +78,10 @@ def run(
     with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
         result_file = os.path.join(scratch, "result.json")
         words = [sys.executable, bootstrap.__file__, "shardline", "run", *flags, f"--result_file={result_file}"]
-        code, failure = _follow(words, environment, report)
+        with open(os.path.join(scratch, "events.jsonl"), "w+") as told:
+            code, failure = _follow(
+                words, environment | {events.VARIABLE: told.name}, lambda: events.read(told), report
+            )
         result = _read_result(result_file)
     if code == 0 and result:
         return result
@@ -100,9 +102,11 @@ def _as_text(key: str, value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=lambda v: v.tolist() if hasattr(v, "tolist") else os.fspath(v))
 
 
-def _follow(words: list[str], environment: dict[str, str], report: Callable[[Progress], object]) -> tuple[int, str]:
-    """The exit code, and the message of a failure."""
-    progress, failure = Progress(""), list[str]()
+def _follow(
+    words: list[str], environment: dict[str, str], news: Callable[[], list[Any]], report: Callable[[Progress], object]
+) -> tuple[int, str]:
+    """The exit code, and the message of a failure or else the last lines."""
+    progress, failure, told, last_lines = Progress(""), "", dict[str, Any](), collections.deque[str](maxlen=40)
     with subprocess.Popen(
         words,
         env=environment,
@@ -116,19 +120,18 @@ def _follow(words: list[str], environment: dict[str, str], report: Callable[[Pro
         assert child.stdout is not None
         try:
             for line in (line.rstrip("\n") for line in child.stdout):
-                if failure or line.startswith(("Error: ", "Stopped: ", "Traceback (most recent call last)")):
-                    failure.append(line)
-                steps = _STEP_LINE.match(line)
-                progress = (
-                    Progress(line, *map(int, steps.groups())) if steps else dataclasses.replace(progress, text=line)
-                )
-                if not line.startswith(("Error: ", "Stopped: ")):
+                told |= {event["text"].partition("\n")[0]: event for event in news()}
+                event = told.pop(line, {})
+                last_lines.append(line)
+                progress = Progress(line, event.get("step", progress.step), event.get("last_step", progress.last_step))
+                failure = event.get("failure", failure)
+                if "failure" not in event:
                     report(progress)
         except BaseException:  # Ctrl-C, a notebook's stop button, or the caller's own function.
             child.send_signal(signal.SIGTERM)
             child.stdout.read()  # Until it has saved a checkpoint.
             raise
-    return child.returncode, re.sub(r"\A(Error|Stopped): ", "", "\n".join(failure))
+    return child.returncode, failure or "\n".join(last_lines)
 
 
 def _print(progress: Progress) -> None:

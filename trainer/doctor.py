@@ -1,4 +1,4 @@
-"""Prints what this machine offers a run, with a cure beside each problem. Exits 2 if there is any.
+"""Prints what this machine offers a run, with a hint beside each problem. Exits 2 if there is any.
 
 shardline doctor [--config=FILE] [--data_dir=DIR] [--model_dir=DIR] [--use_gpu] [--use_tpu] [--tpu=NAME]
 """

@@ -53,7 +53,7 @@ class Results:
 
     split: str
     examples: int
-    title: str  # For pictures: the config, the split and the step.
+    title: str  # For images: the config, the split and the step.
     batches: Iterator[Arrays]  # It can be read once.
     read_split: Callable[[str], Iterator[Arrays]]
     wants_intervals: bool = False  # Only of a final evaluation, so that those during training stay cheap.
@@ -93,7 +93,7 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def predict(self, inputs: tf.Tensor) -> Tensors:
-        """Outputs by name, a row per example. Pictures are in 0-1, and masks int32 with one channel."""
+        """Outputs by name, a row per example. Images are in 0-1, and masks int32 with one channel."""
 
     @abc.abstractmethod
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
@@ -126,7 +126,7 @@ class Model(abc.ABC):
         return []
 
     def summarize(self, results: Results) -> Summary:
-        """Metrics, pictures and text about a whole split."""
+        """Metrics, images and text about a whole split."""
         return Summary()
 
     def signatures(self) -> dict[str, Signature]:
@@ -136,7 +136,7 @@ class Model(abc.ABC):
 class FrozenFeatureModel(Model):
     """A model whose first part never learns, so that it runs once an example and not once a step.
 
-    It is built twice. With pictures in its schema it is whole, as the export needs it. With the field `features`
+    It is built twice. With images in its schema it is whole, as the export needs it. With the field `features`
     in their place it is only the part that learns, and that is what is trained and evaluated.
     """
 

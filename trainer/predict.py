@@ -1,4 +1,4 @@
-"""Predicts any number of files with a served model. Run it again to go on after any interruption.
+"""Predicts any number of files with a served model. Run it again to resume after any interruption.
 
 shardline predict --model=ROOT|MODEL_DIR|EXPORT --input=FILE_OR_DIR --output_dir=DIR [Beam's own flags]
 """

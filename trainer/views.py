@@ -1,4 +1,4 @@
-"""Test-time augmentation: a classifier's answer as the mean over several views of each picture."""
+"""Test-time augmentation: a classifier's answer as the mean over several views of each image."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from configs.sections.evaluate import Views
 
-PIXELS_PER_SHIFT = 32  # One pixel on CIFAR-10, and as large a share of a larger picture.
+PIXELS_PER_SHIFT = 32  # One pixel on CIFAR-10, and as large a share of a larger image.
 
 
 def averaged(function: Callable[[tf.Tensor], tf.Tensor], pictures: tf.Tensor, views: Views) -> tf.Tensor:

@@ -1,4 +1,4 @@
-# Your own photos with a mask each: a class for every pixel, from a frozen DINOv2-small and a light decoder.
+# Your own photos with a mask each: semantic segmentation, from a frozen DINOv2-small and a light decoder.
 #   shardline run --config=masks --source=DIR
 # Run time and scores: docs/results.md.
 data:

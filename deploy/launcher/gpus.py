@@ -42,12 +42,12 @@ def machine_for(gpu: str | None, count: int) -> str:
 
 def check_offered(gpu: str | None, count: int, machine_type: str, *, is_spot: bool, image: str = "") -> None:
     """Refuses before any upload what Google would refuse, or what could not run. `image` holds its project."""
-    name, cure = _short_name(gpu or ""), "Use an L4: --gpu=nvidia-l4."
+    name, hint = _short_name(gpu or ""), "Use an L4: --gpu=nvidia-l4."
     if name in RETIRED_GPUS:
-        raise InputError(f"Google has retired {gpu}. {cure}")
+        raise InputError(f"Google has retired {gpu}. {hint}")
     if name in BEFORE_TURING and IMAGE_PROJECT in image:
         raise InputError(
-            f"The driver in the images of {IMAGE_PROJECT} cannot run {gpu}. {cure} Or name your own image."
+            f"The driver in the images of {IMAGE_PROJECT} cannot run {gpu}. {hint} Or name your own image."
         )
     if name in ATTACHED_GPUS and not (count in ATTACHED_GPUS[name] and machine_type.startswith(("n1-", "custom-"))):
         counts = " or ".join(map(str, ATTACHED_GPUS[name]))

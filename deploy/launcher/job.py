@@ -22,7 +22,7 @@ from pipeline import run, tune
 from pipeline.artifacts import pretrained
 from pipeline.console import command
 from pipeline.files import storage
-from pipeline.release import orders
+from pipeline.release import run_request
 from pipeline.sources.source import locate
 
 FORMAT_VERSION = 1
@@ -42,7 +42,7 @@ def plan_job(target: Target, arguments: list[str]) -> Job:
     is_search = arguments[:1] == ["tune"]
     values = (tune if is_search else run).define_flags()
     command.parse_flags(values, arguments[is_search:])
-    config = orders.config_from(values)
+    config = run_request.config_from(values)
     if is_search:
         _check_search(tune.checked_space(values, config))
     check_divides(config.train.batch_size or 0, target.replicas)

@@ -153,7 +153,7 @@ class _Watch:
             if status.detail and status.detail != shown:
                 log.info("%s: %s", self._target.kind, shown := status.detail)
             if time.time() > deadline + (GRACE_SECONDS if status.phase is Phase.ALIVE else 0):
-                raise StoppedError("--max_hours has passed. Run the same command again to go on.")
+                raise StoppedError("--max_hours has passed. Run the same command again to resume.")
             if status.phase is Phase.ALIVE:
                 time.sleep(POLL_SECONDS)
                 continue
@@ -168,8 +168,8 @@ class _Watch:
                 log.info("Deleting the %s %s.", target.kind, name)
                 target.delete(name)
             except GcloudError as error:
-                cure = shlex.join(target.deletion_command(name))
-                raise InputError(f"{name} may still be running and billed. Delete it with: {cure}\n{error}") from None
+                hint = shlex.join(target.deletion_command(name))
+                raise InputError(f"{name} may still be running and billed. Delete it with: {hint}\n{error}") from None
             with contextlib.suppress(InputError):
                 self._stream()
                 if self._log:
@@ -185,7 +185,7 @@ class _Watch:
                 "its service account may read and write the bucket; docs/deploy.md lists the roles."
             )
         if not target.is_recreated:
-            raise StoppedError(f"The {target.kind} ended early ({detail}). Run the same command again to go on.")
+            raise StoppedError(f"The {target.kind} ended early ({detail}). Run the same command again to resume.")
         log.info("The %s was preempted. A new one goes on from the last checkpoint.", target.kind)
         while time.time() < deadline:
             try:
@@ -203,5 +203,5 @@ class _Watch:
         sys.stdout.flush()
 
     def _read(self, name: str, key: str) -> int | None:
-        document = storage.read_json(f"{self._folder}/{name}", newest_version=FORMAT_VERSION, cure="Delete it.")
+        document = storage.read_json(f"{self._folder}/{name}", newest_version=FORMAT_VERSION, hint="Delete it.")
         return None if document is None else int(document[key])

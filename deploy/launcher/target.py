@@ -173,5 +173,5 @@ def run_gcloud(command: list[str], folder: str | None = None, *, missing_ok: boo
     if missing_ok and re.search(r"NOT_FOUND|was not found|HTTPError 404", complaint):
         return None
     cause = complaint[max(0, complaint.find("ERROR:")) :].strip()
-    cure = next((cure for pattern, cure in CURES.items() if re.search(pattern, cause, re.IGNORECASE)), "")
-    raise GcloudError(f"gcloud failed. {cause}\n{cure}".strip())
+    hint = next((hint for pattern, hint in CURES.items() if re.search(pattern, cause, re.IGNORECASE)), "")
+    raise GcloudError(f"gcloud failed. {cause}\n{hint}".strip())

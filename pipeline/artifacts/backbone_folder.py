@@ -6,20 +6,18 @@ import hashlib
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any, Literal
 
 from safetensors import SafetensorError, safe_open
 
 from configs.errors import InputError
-from pipeline.files import storage
-from pipeline.files.cache import cache_folder
+from pipeline.files import checksums, storage
 
 CONFIG, PREPROCESSING = "config.json", "preprocessor_config.json"
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 EXAMPLES = "facebook/dinov2-small or timm/resnet18.a1_in1k"
-LEAST_REMEMBERED_BYTES = 2**24  # A smaller file is read in a few hundredths of a second.
 
 Family = Literal["dinov2", "resnet"]
 Settings = dict[str, Any]
@@ -60,7 +58,9 @@ def open_files(name: str, folder: str, files: tuple[str, ...]) -> Pretrained:
                 f"{path}, of the backbone {name}, is cut short or is not a safetensors file ({error}). "
                 "Delete it and fetch it again; a git clone needs `git lfs pull`."
             ) from None
-    digests = " ".join(_digest(os.path.join(folder, file)) for file in files)
+    now, listed = time.time_ns(), {entry.name: entry for entry in storage.list_files(folder, recursive=False)}
+    paths = [os.path.join(folder, file) for file in files]
+    digests = " ".join(map(str, checksums.of_entries(folder, [listed[file] for file in files], paths, now, "sha256")))
     return dataclasses.replace(found, digest=hashlib.sha256(digests.encode()).hexdigest())
 
 
@@ -116,18 +116,3 @@ def read_settings(name: str, folder: str, file: str) -> Settings:
         if isinstance(settings, dict):
             return settings
     raise InputError(f"{storage.join(folder, file)}, of the backbone {name}, is not a JSON object. Fetch it again.")
-
-
-def _digest(path: str) -> str:
-    """Of a large file, remembered until anything about the file changes."""
-    status = os.stat(path)
-    if status.st_size < LEAST_REMEMBERED_BYTES:
-        return storage.file_digest(path, "sha256")
-    stamp = f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-    note = Path(cache_folder(), "digests-v1", stamp)
-    with contextlib.suppress(OSError):
-        return note.read_text()
-    digest = storage.file_digest(path, "sha256")
-    with contextlib.suppress(InputError):  # A cache that can't be written only costs time.
-        storage.write_bytes(str(note), digest.encode())
-    return digest

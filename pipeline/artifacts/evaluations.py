@@ -7,18 +7,18 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from configs.errors import InputError
-from pipeline.artifacts import metric_text, run_files
+from pipeline.artifacts import metric_text
 from pipeline.files import storage
+from pipeline.files.documents import Document
 from pipeline.formats import cells
 
-FORMAT_VERSION = 1  # Of the galleries. A metrics.json has run_files' version, which covers the table beside it.
 FOLDER, EXAMPLES, MISTAKES = "evaluations", "examples.csv", "mistakes.json"
 SUSPECTS, SUSPECTS_GALLERY = "suspects.csv", "suspects.json"
 BY_CLASS, BY_SIZE = "class", "size"
-CURE = "Delete it, and evaluate the run again."
+HINT = "Delete it, and evaluate the run again."
 
 Interval = tuple[float, float]  # 95%
 Metrics = dict[str, float | None]  # None where a metric is not a finite number.
@@ -72,8 +72,10 @@ class Calibration(_Stored):
     bins: list[ConfidenceBin]  # Those that are not empty, the least confident first.
 
 
-class Evaluation(Scored):
+class Evaluation(Scored, Document):
     """A metrics.json. One from during training, or from the first release, has nothing past `data_digest`."""
+
+    FILE, HINT = "metrics.json", HINT
 
     step: int
     split: str
@@ -131,7 +133,7 @@ class Picture(_Stored):
 
 
 class Exhibit(_Stored):
-    """An example in a gallery. Truth and prediction are among its pictures where they are not text."""
+    """An example in a gallery. Truth and prediction are among its images where they are not text."""
 
     id: str
     split: str
@@ -142,7 +144,9 @@ class Exhibit(_Stored):
     pictures: list[Picture] = []
 
 
-class Gallery(_Stored):
+class Gallery(Document):
+    HINT = HINT
+
     total: int  # How many mistakes or suspects there are. Where nothing is simply wrong, how many examples.
     exhibits: list[Exhibit]  # The worst first.
 
@@ -153,25 +157,22 @@ def folder(model_dir: str, split: str) -> str:
 
 def read(model_dir: str, split: str | None = None) -> Evaluation | None:
     """A split's latest evaluation. Without a split, the one that the gate judges."""
-    place = folder(model_dir, split) if split else model_dir
-    document = run_files.read_metrics(place)
-    with validating(storage.join(place, run_files.METRICS)):
-        return None if document is None else Evaluation.model_validate(document)
+    return Evaluation.load(folder(model_dir, split) if split else model_dir)
 
 
-def read_closing_test(model_dir: str, judged: Evaluation) -> Evaluation | None:
+def read_final_test(model_dir: str, judged: Evaluation) -> Evaluation | None:
     """The score on test of the very weights that `judged` describes, if that is of another split."""
     test = read(model_dir, "test") if judged.is_complete and judged.split != "test" else None
     return test if test and test.weights_digest == judged.weights_digest else None
 
 
 def read_mistakes(model_dir: str, split: str) -> Gallery | None:
-    return _read_gallery(storage.join(folder(model_dir, split), MISTAKES))
+    return Gallery.load(folder(model_dir, split), MISTAKES)
 
 
 def read_suspects(model_dir: str) -> Gallery | None:
     """The first rows of suspects.csv: `truth` is the label, and `prediction` the suggestion."""
-    return _read_gallery(storage.join(model_dir, SUSPECTS_GALLERY))
+    return Gallery.load(model_dir, SUSPECTS_GALLERY)
 
 
 def write_brief(model_dir: str, evaluation: Evaluation) -> None:
@@ -180,7 +181,7 @@ def write_brief(model_dir: str, evaluation: Evaluation) -> None:
     for place, name in ((own, EXAMPLES), (own, MISTAKES), (model_dir, EXAMPLES)):
         storage.remove(storage.join(place, name))
     for place in (own, model_dir):
-        run_files.write_metrics(place, evaluation.model_dump(mode="json", exclude_unset=True))
+        evaluation.save(place, exclude_unset=True)
 
 
 def write(
@@ -190,17 +191,17 @@ def write(
     places = [folder(model_dir, evaluation.split), *([model_dir] if is_judged else [])]
     with _staged_table(model_dir, examples) as table:
         for place in places:
-            storage.remove(storage.join(place, run_files.METRICS))
+            storage.remove(storage.join(place, Evaluation.FILE))
             storage.copy_in(table, storage.join(place, EXAMPLES))
-    _write_gallery(storage.join(places[0], MISTAKES), mistakes)
+    mistakes.save(places[0], MISTAKES)
     for place in places:
-        run_files.write_metrics(place, evaluation.model_dump(mode="json"))
+        evaluation.save(place)
 
 
 def write_suspects(model_dir: str, rows: Iterable[Row], gallery: Gallery) -> None:
     with _staged_table(model_dir, rows, ("id", "label", "suggested", "score", "split")) as table:
         storage.move_in(table, storage.join(model_dir, SUSPECTS))
-    _write_gallery(storage.join(model_dir, SUSPECTS_GALLERY), gallery)
+    gallery.save(model_dir, SUSPECTS_GALLERY)
 
 
 @contextlib.contextmanager
@@ -224,21 +225,3 @@ def _staged_table(model_dir: str, rows: Iterable[Row], columns: Sequence[str] = 
 
 def _cell(value: str | float) -> str:
     return cells.as_text(value) if isinstance(value, str) else f"{value:.7g}"
-
-
-def _write_gallery(path: str, gallery: Gallery) -> None:
-    storage.write_json(path, {"format_version": FORMAT_VERSION, **gallery.model_dump(mode="json")})
-
-
-def _read_gallery(path: str) -> Gallery | None:
-    document = storage.read_json(path, newest_version=FORMAT_VERSION, cure=CURE)
-    with validating(path):
-        return None if document is None else Gallery.model_validate(document)
-
-
-@contextlib.contextmanager
-def validating(path: str, cure: str = CURE) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError:
-        raise InputError(f"{path} is damaged, or was not written by Shardline. {cure}") from None

@@ -29,7 +29,7 @@ ADDED_BY_PUSHING = (LINEAGE, MODEL_CARD, DATA_PROFILE)
 SAMPLE_REQUEST = "assets.extra/sample_request.json"
 FULL_RESOLUTION = "full_resolution"  # The signature that runs an image at its own size.
 MAX_NETWORK_PIXELS = 2048 * 2048  # What a network is given at once, which bounds its memory.
-CURE = "Delete its folder, then run the command that made it again."
+HINT = "Delete its folder, then run the command that made it again."
 # TVM compiles the LiteRT file, but TensorFlow writes that by itself.
 FORMAT_MODULES = {
     "saved_model": (),
@@ -66,7 +66,7 @@ def of_run(model_dir: str) -> list[dict[str, Any]]:
 
 
 def describe(folder: str) -> dict[str, Any]:
-    return storage.read_json(storage.join(folder, DESCRIPTION), newest_version=FORMAT_VERSION, cure=CURE) or {}
+    return storage.read_json(storage.join(folder, DESCRIPTION), newest_version=FORMAT_VERSION, hint=HINT) or {}
 
 
 def schema_and_config(folder: str, overrides: Iterable[str] = ()) -> tuple[Schema, Config]:
@@ -89,7 +89,7 @@ def content_digest(folder: str) -> str:
     return hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()
 
 
-def damage(folder: str) -> str | None:
+def corruption(folder: str) -> str | None:
     """How an export differs from the checksums in its description. The first release's have none to differ from."""
     try:
         description = describe(folder)
@@ -111,14 +111,14 @@ def damage(folder: str) -> str | None:
     return None
 
 
-def discard_damaged(parent: str) -> None:
+def discard_corrupt(parent: str) -> None:
     """Of a run's own exports, which its checkpoints can give again."""
-    while (folder := latest(parent)) and (found := damage(folder)):
+    while (folder := latest(parent)) and (found := corruption(folder)):
         discard(folder, found)
 
 
 def discard(folder: str, reason: str) -> None:
-    log.warning("The export %s is damaged (%s), so it is made again.", folder, reason)
+    log.warning("The export %s is corrupt (%s), so it is made again.", folder, reason)
     storage.remove(storage.join(folder, GRAPH))
     storage.remove_tree(folder)
 

@@ -1,31 +1,24 @@
 """model_dir/history.json: the logged losses and the evaluations of a run, across restarts."""
 
-import dataclasses
 import math
 from collections.abc import Container
 from typing import Any
 
-from pipeline.files import storage
+from pipeline.files.documents import Document
 
-FORMAT_VERSION = 1
-FILE_NAME = "history.json"
 CLOSING = "closing"  # Marks a row that is there only because the run ended on its step.
 
 
-@dataclasses.dataclass
-class History:
-    losses: list[dict[str, Any]]  # step, and values by name
-    evaluations: list[dict[str, Any]]  # step, split, metrics, a rank and perhaps a tie_break: lower is better
+class History(Document):
+    FILE, HINT = "history.json", "Delete it; only the curves and the choice of the best checkpoint are lost."
+
+    losses: list[dict[str, Any]] = []  # step, and values by name
+    evaluations: list[dict[str, Any]] = []  # step, split, metrics, a rank and perhaps a tie_break: lower is better
 
     @classmethod
-    def load(cls, model_dir: str, up_to: float = math.inf) -> "History":
-        """Leaves out what came after step `up_to`, which a resumed run will do again."""
-        cure = "Delete it; only the curves and the choice of the best checkpoint are lost."
-        document = storage.read_json(storage.join(model_dir, FILE_NAME), newest_version=FORMAT_VERSION, cure=cure) or {}
-        return cls(*([row for row in document.get(n, ()) if row["step"] <= up_to] for n in ("losses", "evaluations")))
-
-    def save(self, model_dir: str) -> None:
-        storage.write_json(storage.join(model_dir, FILE_NAME), {"format_version": FORMAT_VERSION, **vars(self)})
+    def until(cls, model_dir: str, step: float = math.inf) -> "History":
+        """Leaves out what came after `step`, which a resumed run will do again."""
+        return cls(**{name: [row for row in rows if row["step"] <= step] for name, rows in cls.load(model_dir) or ()})
 
     def reopen(self) -> None:
         """For a run that goes on past its end: forgets the rows that an unbroken run would not have."""

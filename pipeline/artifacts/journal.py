@@ -23,7 +23,7 @@ def open_journal(folder: str) -> JournalStorage:
     try:
         return JournalStorage(JournalFileBackend(path, _MendingLock(path)))
     except (ValueError, KeyError):
-        raise InputError(f"{path} is damaged. {_cure(folder)}") from None
+        raise InputError(f"{path} is corrupt. {_hint(folder)}") from None
 
 
 class _MendingLock(JournalFileOpenLock):
@@ -54,8 +54,8 @@ class BucketBackend(BaseJournalBackend):
         self._logs: list[dict[str, Any]] = []
 
     def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
-        cure = _cure(self._folder)
-        while entry := storage.read_json(self._next_path(), newest_version=FORMAT_VERSION, cure=cure):
+        hint = _hint(self._folder)
+        while entry := storage.read_json(self._next_path(), newest_version=FORMAT_VERSION, hint=hint):
             self._logs.append(entry)
         return [entry["log"] for entry in self._logs[log_number_from:]]
 
@@ -83,5 +83,5 @@ def _create_unless_there(path: str, content: bytes) -> None:
             return
 
 
-def _cure(folder: str) -> str:
+def _hint(folder: str) -> str:
     return f"Restore it, or delete {folder} to search anew."

@@ -32,6 +32,11 @@ def show(value: float | None, interval: Sequence[float] | None = None, examples:
     return f"{round(value, decimals) + 0.0:.{max(decimals, 0)}f}"  # Adding zero turns -0 into 0.
 
 
+def show_fully(value: float | None) -> str:
+    """Where no interval is known, or two close values must be told apart."""
+    return "undefined" if value is None else f"{value:.{MOST_DIGITS}g}"
+
+
 def show_interval(interval: Sequence[float]) -> str:
     return f"{show(interval[0], interval)} to {show(interval[1], interval)}"
 

@@ -2,15 +2,13 @@
 
 import dataclasses
 import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from configs.errors import InputError
+from pydantic import Field
+
 from pipeline.artifacts import places, saved_run
 from pipeline.files import storage
-
-FORMAT_VERSION = 1
-FILE_NAME = "outcome.json"
-_CURE = "Delete it; no work is lost."
+from pipeline.files.documents import Document
 
 Status = Literal[
     "running",  # Or killed with no chance to say so.
@@ -24,7 +22,8 @@ Status = Literal[
 ]
 
 
-class Check(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Check:
     """One finding of the gate. Only one that has not passed keeps a model out."""
 
     passed: bool
@@ -33,7 +32,8 @@ class Check(NamedTuple):
     is_warning: bool = False  # It passed, but the user must hear of it.
 
 
-class Drift(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Drift:
     """One way in which the dataset was compared with the served model's."""
 
     aspect: str  # classes, class_shares, sizes, channels, features, labels, accuracy, or data for the whole.
@@ -41,7 +41,8 @@ class Drift(NamedTuple):
     text: str
 
 
-class Stage(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Stage:
     name: str
     seconds: float | None
     is_reused: bool
@@ -51,13 +52,14 @@ def now() -> str:
     return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Document):
     """What was so when the command ended. What is served now, only root/serving can say."""
+
+    FILE = "outcome.json"
 
     status: Status
     verdict: str  # What the command said last: the gate's decision, or the error.
-    date: str = dataclasses.field(default_factory=now)
+    date: str = Field(default_factory=now)
     command: str  # As it was typed.
     directory: str = ""  # Where it was typed.
     config: dict[str, Any]  # As it was resolved.
@@ -86,28 +88,8 @@ class Outcome:
         return self.run and self.export and storage.join(root, places.MODEL, self.run, "export", self.export)
 
 
-_ROWS: dict[str, Any] = {"checks": Check, "drift": Drift, "stages": Stage}
-
-
 def write(root: str, outcome: Outcome) -> None:
-    document = {"format_version": FORMAT_VERSION, **vars(outcome)}
-    document |= {name: [row._asdict() for row in getattr(outcome, name)] for name in _ROWS}
     model_dir = outcome.model_dir(root)
     if model_dir and storage.is_file(storage.join(model_dir, saved_run.FILE_NAME)):
-        storage.write_json(storage.join(model_dir, FILE_NAME), document)
-    storage.write_json(storage.join(root, FILE_NAME), document)
-
-
-def read(folder: str) -> Outcome | None:
-    """Of a root or of a run. None for those of the first release, and for a run that `shardline train` made."""
-    path = storage.join(folder, FILE_NAME)
-    document = storage.read_json(path, newest_version=FORMAT_VERSION, cure=_CURE)
-    if document is None:
-        return None
-    try:
-        values = {field.name: document[field.name] for field in dataclasses.fields(Outcome)}
-        values |= {name: tuple(kind(**row) for row in values[name]) for name, kind in _ROWS.items()}
-        values["flags"] = tuple(values["flags"])
-        return Outcome(**values)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is incomplete ({error}). {_CURE}") from None
+        outcome.save(model_dir)
+    outcome.save(root)

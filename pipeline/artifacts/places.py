@@ -4,11 +4,11 @@ import os
 import re
 
 from configs import migrations
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from pipeline.artifacts import exports, saved_run, searches, trials
 from pipeline.files import locks, ownership, storage
+from pipeline.files.documents import Document
 
-FORMAT_VERSION = 1
 DATA, MODEL, SERVING, CACHE = "data", "model", "serving", "cache"
 LATEST, REPORT, SERVER_CONFIG = "latest.json", "report.html", "serving.config"
 # Of a dataset or a run in a root. A folder that a person named is theirs.
@@ -18,6 +18,15 @@ _RUN_FILES = (
     *(f"{name}.json" for name in ("metrics", "history", "timings", "stopping", "suspects")),
     *("examples.csv", "suspects.csv", "pictures/", "evaluations/", "calibrations/", "backbone/", "kid_backbone/"),
 )
+
+
+class _Latest(Document):
+    """Names, not paths, since a root may move."""
+
+    FILE = LATEST
+
+    data: str
+    model: str
 
 
 def default_data_dir(config_name: str) -> str:
@@ -77,7 +86,7 @@ def check_may_be_a_root(folder: str) -> None:
 
 def check_may_hold_a_run(folder: str) -> None:
     if not (_is_run(folder) or storage.is_file(storage.join(folder, locks.LOCK_NAME))):
-        ownership.check_unused(folder, _RUN_FILES, "--model_dir")
+        ownership.check_unused(folder, _RUN_FILES, flag("model_dir"))
 
 
 def runs_in(root: str) -> list[str]:
@@ -102,16 +111,12 @@ def latest_run(root: str) -> str | None:
 
 def noted_latest(root: str) -> dict[str, str]:
     """The folders of the last pipeline.run, under DATA and MODEL."""
-    cure = "Delete it; no work is lost."
-    document = storage.read_json(storage.join(root, LATEST), newest_version=FORMAT_VERSION, cure=cure) or {}
-    return {part: storage.join(root, part, str(document[part])) for part in (DATA, MODEL) if part in document}
+    return {part: storage.join(root, part, name) for part, name in _Latest.load(root) or ()}
 
 
 def note_latest(root: str, data_dir: str, model_dir: str) -> None:
-    folders = {DATA: data_dir, MODEL: model_dir}
-    if noted_latest(root) != folders:
-        names = {part: folder.rpartition("/")[2] for part, folder in folders.items()}  # The root may move.
-        storage.write_json(storage.join(root, LATEST), {"format_version": FORMAT_VERSION, **names})
+    if noted_latest(root) != {DATA: data_dir, MODEL: model_dir}:
+        _Latest(data=os.path.basename(data_dir), model=os.path.basename(model_dir)).save(root)
 
 
 def run_date(model_dir: str) -> str:
@@ -121,7 +126,7 @@ def run_date(model_dir: str) -> str:
 
 
 def _best(root: str) -> str | None:
-    search = searches.read(root)
+    search = searches.Search.load(root)
     folder = storage.join(root, MODEL, search.best.run) if search and search.best else None
     return folder if folder and _is_run(folder) else None
 

@@ -4,17 +4,17 @@ import contextlib
 import hashlib
 import os
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from configs.schema import Config
 from pipeline.artifacts import backbone_folder, backbone_hub
 from pipeline.artifacts.backbone_folder import EXAMPLES, Pretrained
 from pipeline.artifacts.saved_run import checkpoint_steps
 from pipeline.files import storage
 from pipeline.files.cache import cache_folder
+from pipeline.files.documents import Document
 
-FORMAT_VERSION = 1
 FOLDER, MANIFEST = "backbone", "manifest.json"
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 
@@ -25,6 +25,15 @@ class Role(NamedTuple):
     key: str
     folder: str  # In model_dir.
     verb: str
+
+
+class _Manifest(Document):
+    FILE, HINT = MANIFEST, "Restore it, or train in another folder."
+
+    name: str
+    commit: str | None = None
+    digest: str
+    files: tuple[str, ...]
 
 
 TRAINING = Role("model.backbone", FOLDER, "trained on")
@@ -76,15 +85,13 @@ def digest_for(config: Config, model_dir: str | None = None) -> str | None:
     if name is None:
         return None
     manifest = _manifest_for(name, model_dir, TRAINING) if model_dir else None
-    return str(manifest["digest"]) if manifest else _original(name, TRAINING).digest
+    return manifest.digest if manifest else _original(name, TRAINING).digest
 
 
 def commits(model_dir: str) -> dict[str, str]:
     """By config key, `name@commit` of each of a run's backbones that came from the hub."""
-    manifests = {role.key: _read_manifest(model_dir, role) or {} for role in (TRAINING, SCORING)}
-    return {
-        key: f"{own['name'].partition('@')[0]}@{own['commit']}" for key, own in manifests.items() if own.get("commit")
-    }
+    manifests = {role.key: _Manifest.load(storage.join(model_dir, role.folder)) for role in (TRAINING, SCORING)}
+    return {key: f"{own.name.partition('@')[0]}@{own.commit}" for key, own in manifests.items() if own and own.commit}
 
 
 def keep(config: Config, model_dir: str) -> Pretrained | None:
@@ -96,24 +103,23 @@ def keep(config: Config, model_dir: str) -> Pretrained | None:
 
 
 def _copy(name: str, model_dir: str, role: Role) -> None:
-    original, earlier = _original(name, role), _read_manifest(model_dir, role)
-    if earlier and earlier["digest"] != original.digest and checkpoint_steps(model_dir):
+    original, earlier = _original(name, role), _Manifest.load(storage.join(model_dir, role.folder))
+    if earlier and earlier.digest != original.digest and checkpoint_steps(model_dir):
         second_opinion = " `shardline train --mode=eval` scores a run with any backbone." if role is SCORING else ""
         raise InputError(
-            f"{model_dir} was {role.verb} the backbone {earlier['name']}, and {name} has other weights. "
-            f"Restore {role.key}, or choose another --model_dir.{second_opinion}"
+            f"{model_dir} was {role.verb} the backbone {earlier.name}, and {name} has other weights. "
+            f"Restore {role.key}, or choose another {flag('model_dir')}.{second_opinion}"
         )
     folder = storage.join(model_dir, role.folder)
     is_from_hub = not (own_folder(name) or storage.is_remote(name))
     # A user may write over a file in their own folder, which would change a link to it too.
     may_link = not (own_folder(name) or storage.is_remote(folder))
-    if not earlier or earlier["digest"] != original.digest:
+    if not earlier or earlier.digest != original.digest:
         storage.remove(storage.join(folder, MANIFEST))
         for file in original.files:
             _place(os.path.realpath(os.path.join(original.folder, file)), storage.join(folder, file), may_link)
     commit = os.path.basename(original.folder) if is_from_hub else None  # The hub's cache names a folder for it.
-    described = {"name": name, "commit": commit, "digest": original.digest, "files": original.files}
-    storage.write_json(storage.join(folder, MANIFEST), {"format_version": FORMAT_VERSION, **described})
+    _Manifest(name=name, commit=commit, digest=original.digest, files=original.files).save(folder)
 
 
 def _original(name: str, role: Role) -> Pretrained:
@@ -161,27 +167,19 @@ def _place(source: str, path: str, may_link: bool) -> None:
     storage.copy_in(source, path)
 
 
-def _open_copy(manifest: dict[str, Any], model_dir: str, role: Role) -> Pretrained:
-    name, files, folder = manifest["name"], tuple(manifest["files"]), storage.join(model_dir, role.folder)
+def _open_copy(manifest: _Manifest, model_dir: str, role: Role) -> Pretrained:
+    name, files, folder = manifest.name, manifest.files, storage.join(model_dir, role.folder)
     local = _fetched(name, folder, files) if storage.is_remote(folder) else os.path.abspath(folder)
-    with contextlib.suppress(InputError, FileNotFoundError):
+    with contextlib.suppress(InputError, KeyError):
         copy = backbone_folder.open_files(name, local, files)
-        if copy.digest == manifest["digest"]:
+        if copy.digest == manifest.digest:
             return copy
     raise InputError(
         f"{folder} no longer holds the weights that this run was {role.verb}. Copy {', '.join(files)} of {name} "
-        "back into it, or choose another --model_dir."
+        f"back into it, or choose another {flag('model_dir')}."
     )
 
 
-def _manifest_for(name: str, model_dir: str, role: Role) -> dict[str, Any] | None:
-    manifest = _read_manifest(model_dir, role)
-    return manifest if manifest and manifest["name"] == name else None
-
-
-def _read_manifest(model_dir: str, role: Role) -> dict[str, Any] | None:
-    path, cure = storage.join(model_dir, role.folder, MANIFEST), "Restore it, or choose another --model_dir."
-    manifest = storage.read_json(path, newest_version=FORMAT_VERSION, cure=cure)
-    if manifest and not {"name", "digest", "files"} <= manifest.keys():
-        raise InputError(f"{path} is incomplete. {cure}")
-    return manifest
+def _manifest_for(name: str, model_dir: str, role: Role) -> _Manifest | None:
+    manifest = _Manifest.load(storage.join(model_dir, role.folder))
+    return manifest if manifest and manifest.name == name else None

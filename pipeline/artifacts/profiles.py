@@ -1,20 +1,15 @@
 """data_profile.json: what a later dataset is compared with. A run keeps one, and so does each of its versions.
 
-It holds averages and hashes, and no picture or name of an example.
+It holds averages and hashes, and no image or name of an example.
 """
 
 import base64
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from configs.errors import InputError
-from pipeline.files import storage
+from pipeline.files.documents import Document
 from pipeline.statistics.shifts import Moments
-
-FORMAT_VERSION = 1
-FILE_NAME = "data_profile.json"
-_CURE = "Delete it; only a comparison of datasets needs it."
 
 
 class Space(BaseModel):
@@ -25,7 +20,9 @@ class Space(BaseModel):
     classes: dict[str, Moments]
 
 
-class Profile(BaseModel):
+class Profile(Document):
+    FILE, HINT = "data_profile.json", "Delete it; only a comparison of datasets needs it."
+
     data_digest: str
     kind: str
     recipe: str  # Equal if the same file would be stored as the same pixels.
@@ -35,7 +32,7 @@ class Profile(BaseModel):
     pixel_shares: dict[str, Moments]
     sizes: dict[str, Moments]
     channels: dict[str, Moments]
-    contrasts: dict[str, Moments]  # Unlike means, they depend on the size at which a picture is seen.
+    contrasts: dict[str, Moments]  # Unlike means, they depend on the size at which an image is seen.
     looks: Space | None  # Of colours and layout.
     features: Space | None  # Of a frozen backbone.
     trained_on: dict[str, str]  # By what they were made from, the hashes of the training examples. See `pack`.
@@ -47,15 +44,3 @@ def pack(hashes: np.ndarray) -> str:
 
 def unpack(text: str) -> np.ndarray:
     return np.frombuffer(base64.b64decode(text), "<u8")
-
-
-def write(path: str, profile: Profile) -> None:
-    storage.write_json(path, {"format_version": FORMAT_VERSION, **profile.model_dump()})
-
-
-def read(path: str) -> Profile | None:
-    document = storage.read_json(path, newest_version=FORMAT_VERSION, cure=_CURE)
-    try:
-        return None if document is None else Profile.model_validate(document)
-    except ValidationError:
-        raise InputError(f"{path} is incomplete. {_CURE}") from None

@@ -35,8 +35,8 @@ def weights_digest(model_dir: str) -> str | None:
     step = saved and chosen_step(model_dir, saved.config.export.checkpoint)
     if step is None:
         return None
-    path, cure = storage.join(model_dir, f"model.ckpt-{step}.json"), "Delete it, to use the checkpoint before it."
-    manifest = storage.read_json(path, newest_version=1, cure=cure) or {}
+    path, hint = storage.join(model_dir, f"model.ckpt-{step}.json"), "Delete it, to use the checkpoint before it."
+    manifest = storage.read_json(path, newest_version=1, hint=hint) or {}
     return manifest.get("sha256", {}).get("data-00000-of-00001")
 
 

@@ -43,8 +43,8 @@ class SavedRun:
 
     @classmethod
     def find(cls, model_dir: str) -> "SavedRun | None":
-        path, cure = storage.join(model_dir, FILE_NAME), "Restore it, or use another folder."
-        document: Any = storage.read_json(path, newest_version=FORMAT_VERSION, cure=cure)
+        path, hint = storage.join(model_dir, FILE_NAME), "Restore it, or use another folder."
+        document: Any = storage.read_json(path, newest_version=FORMAT_VERSION, hint=hint)
         if document is None:
             return None
         try:
@@ -61,7 +61,7 @@ class SavedRun:
                 document["trained_at"],
             )
         except (KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is incomplete ({error}). {cure}") from None
+            raise InputError(f"{path} is incomplete ({error}). {hint}") from None
 
     def save(self, model_dir: str) -> None:
         document = dataclasses.asdict(self) | {
@@ -82,7 +82,7 @@ def chosen_step(model_dir: str, choice: str) -> int | None:
     steps = checkpoint_steps(model_dir)
     if choice == "last":
         return max(steps, default=None)
-    best = History.load(model_dir).best_step(steps)
+    best = History.until(model_dir).best_step(steps)
     return max(steps, default=None) if best is None and choice == "auto" else best
 
 

@@ -9,14 +9,13 @@ from pydantic import BaseModel, ConfigDict
 
 from configs.loader import as_yaml
 from configs.schema import Config
-from pipeline.artifacts import evaluations, metric_text
+from pipeline.artifacts import metric_text
 from pipeline.artifacts.trials import Result
 from pipeline.files import storage
+from pipeline.files.documents import Document
 from pipeline.formats import cells
 
-FORMAT_VERSION = 1
 FOLDER, SUMMARY, TABLE, BEST = "tuning", "search.json", "trials.csv", "best.yaml"
-_CURE = "Delete it; the same search writes it again."
 
 
 class Trial(BaseModel):
@@ -32,8 +31,8 @@ class Trial(BaseModel):
         return f"{self.number} (defaults)" if self.number == 0 else str(self.number)
 
 
-class Search(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Search(Document):
+    FILE, HINT = f"{FOLDER}/{SUMMARY}", "Delete it; the same search writes it again."
 
     name: str  # Of its own folder in root/tuning.
     date: str
@@ -75,8 +74,8 @@ class Search(BaseModel):
         if (best := self.best) is None:
             return [*progress, "No trial has finished."]
         found = f"Trial {best.name} is the best, with {self.metric} {self.show(best)} on val."
-        caution = ["Val chose it, so its score there reads a little high."] if best.number else []
-        return [*progress, found, self._beside_defaults(), *caution]
+        warning = ["Val chose it, so its score there reads a little high."] if best.number else []
+        return [*progress, found, self._beside_defaults(), *warning]
 
     def _beside_defaults(self) -> str:
         """A sentence on whether the best trial's lead is more than noise."""
@@ -98,12 +97,6 @@ def path(root: str, *names: str) -> str:
     return storage.join(root, FOLDER, *names)
 
 
-def read(root: str) -> Search | None:
-    document = storage.read_json(path(root, SUMMARY), newest_version=FORMAT_VERSION, cure=_CURE)
-    with evaluations.validating(path(root, SUMMARY), _CURE):
-        return None if document is None else Search.model_validate(document)
-
-
 def write(root: str, search: Search, best: Config | None) -> None:
     """A search's own folder keeps a copy of its best config, since the next search replaces the one on top."""
     if best is None:
@@ -112,7 +105,7 @@ def write(root: str, search: Search, best: Config | None) -> None:
         for place in (path(root, search.name, BEST), path(root, BEST)):
             storage.write_bytes(place, f"# The best trial on val, of {search.ended}.\n{as_yaml(best)}".encode())
     storage.write_bytes(path(root, TABLE), _as_csv(search).encode())
-    storage.write_json(path(root, SUMMARY), {"format_version": FORMAT_VERSION, **search.model_dump(mode="json")})
+    search.save(root)
 
 
 def _as_csv(search: Search) -> str:

@@ -3,29 +3,25 @@
 import re
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-
 from pipeline.artifacts import evaluations
-from pipeline.files import storage
+from pipeline.files.documents import Document
 
-FORMAT_VERSION = 1
-FILE_NAME = "trial.json"
 FOLDER_NAME = re.compile(r"trial-\d+-[0-9a-f]{8}")
-LOOKS = (25, 50)  # The percentages of its steps at which a trial is scored, to see whether it is hopeless.
+RUNGS = (25, 50)  # The percentages of its steps at which a trial is scored, to see whether to prune it.
 
 Status = Literal["unfinished", "finished", "stopped early", "diverged", "failed"]
-Bars = dict[int, float]  # By look: the rank above which a trial is hopeless.
+Thresholds = dict[int, float]  # By rung: the rank above which a trial is pruned.
 
 
-class Result(BaseModel):
+class Result(Document):
     """All on val. A rank is the metric, with the sign that makes lower better."""
 
-    model_config = ConfigDict(frozen=True)
+    FILE, HINT = "trial.json", evaluations.HINT
 
     status: Status = "unfinished"
     reason: str = ""  # Why it diverged or failed.
     step: int = 0  # Of the weights that were scored last.
-    looks: dict[int, float | None] = {}  # The rank at each look.
+    looks: dict[int, float | None] = {}  # The rank at each rung.
     metric: str = ""
     higher_is_better: bool = False
     rank: float | None = None
@@ -46,12 +42,4 @@ def is_trial(model_dir: str) -> bool:
 
 
 def read(model_dir: str) -> Result:
-    path = storage.join(model_dir, FILE_NAME)
-    document = storage.read_json(path, newest_version=FORMAT_VERSION, cure=evaluations.CURE)
-    with evaluations.validating(path):
-        return Result.model_validate(document or {})
-
-
-def write(model_dir: str, result: Result) -> None:
-    document = {"format_version": FORMAT_VERSION, **result.model_dump(mode="json")}
-    storage.write_json(storage.join(model_dir, FILE_NAME), document)
+    return Result.load(model_dir) or Result()

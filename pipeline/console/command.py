@@ -17,9 +17,9 @@ from typing import NoReturn
 
 from absl import flags
 
-from configs.errors import CommandError, InputError, StoppedError, suggest
+from configs.errors import CommandError, InputError, StoppedError, flag_names, suggest
 from configs.loader import DEFAULT_PRESET, preset_names
-from pipeline.console import messages
+from pipeline.console import events, messages
 
 log = logging.getLogger("shardline")
 
@@ -70,10 +70,13 @@ def run_command(
     if {"-h", "--help", "--helpfull"} & set(arguments):
         print(usage, _help_text(values), sep="\n")
         return 0
-    is_in_a_root = False
+    outer_names = dict(flag_names)
     try:
         unknown = parse_flags(values, arguments, keep_unknown)
-        is_in_a_root = _works_in_a_root(values)
+        if "root" in values or getattr(values, "resolved_config", None):  # The user typed --root, maybe to a parent.
+            flag_names.update(model_dir="root", data_dir="root")
+        if "input" in values and "source" not in values:
+            flag_names.update(source="input")
         _set_up_logging(values.verbose)
         with on_stop_signals(_interrupt):
             action(values, unknown)
@@ -81,14 +84,15 @@ def run_command(
         failure = failure_from(error)
         if failure is None:
             raise
-        if text := str(failure):
+        if text := messages.harmless(str(failure)):
             label = "Stopped" if isinstance(failure, StoppedError) else "Error"
-            text = messages.with_root_flag(text) if is_in_a_root else text
-            text = messages.with_input_flag(text) if "input" in values and "source" not in values else text
-            print(f"{label}: {messages.harmless(text)}", file=sys.stderr)
+            events.emit(text=f"{label}: {text}", failure=text)
+            print(f"{label}: {text}", file=sys.stderr)
         return failure.exit_code
     finally:
         _arrived.clear()
+        flag_names.clear()
+        flag_names.update(outer_names)
     return 0
 
 
@@ -97,7 +101,7 @@ def failure_from(error: BaseException) -> CommandError | None:
     is_stopped = _arrived or not isinstance(error, Exception)
     if is_stopped and getattr(error, "exit_code", None) != StoppedError.exit_code:
         name = signal.Signals(_arrived[0] if _arrived else signal.SIGINT).name
-        return StoppedError(f"{name} arrived. Run the same command again to go on.")
+        return StoppedError(f"{name} arrived. Run the same command again to resume.")
     return messages.as_command_error(error)
 
 
@@ -194,11 +198,6 @@ def log_table(rows: Sequence[Sequence[str]]) -> None:
         log.info("%s", "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def _works_in_a_root(values: flags.FlagValues) -> bool:
-    """Whether the user typed --root, to this command or to the one that started it."""
-    return "root" in values or bool(getattr(values, "resolved_config", None))
-
-
 def _help_text(values: flags.FlagValues) -> str:
     lines = []
     for name in values:
@@ -232,7 +231,3 @@ def _set_up_logging(verbose: bool) -> None:
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt  # Unlike StoppedError, it passes through `except Exception`.
-
-
-def show_metric(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.4g}"

@@ -12,24 +12,12 @@ from configs.errors import CommandError, InputError
 NEARLY_FULL_BYTES = 2**20
 # C0 and C1 controls except the line break and the tab, and the marks that reorder a line.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_SENTENCE_END = re.compile(r"(?<=\.)(\s)")
-_FOLDER_FLAG = re.compile(r"--(model|data)_dir\b(?!=)")
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
 
 
 def harmless(text: str) -> str:
     """The text with no credentials in its URLs, and with control characters escaped so that a terminal shows them."""
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", without_secrets(text))
-
-
-def with_root_flag(text: str) -> str:
-    """For `shardline run`, whose --root stands for both folders. A sentence that quotes a command is left alone."""
-    return "".join(part if "`" in part else _FOLDER_FLAG.sub("--root", part) for part in _SENTENCE_END.split(text))
-
-
-def with_input_flag(text: str) -> str:
-    """For `shardline predict`, which reads sources as prepare does, but with a model that is already chosen."""
-    return re.sub(r"Try -\S+=\w+\.", "Pass another --input.", re.sub(r"--source\b", "--input", text))
 
 
 def as_command_error(error: BaseException) -> CommandError | None:

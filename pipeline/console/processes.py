@@ -2,16 +2,16 @@
 
 import collections
 import os
-import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from configs.errors import CommandError, StoppedError
-from pipeline.console import bootstrap, messages
+from pipeline.console import bootstrap, events, messages
 from pipeline.console.command import STOP_SIGNALS, check_not_stopped, is_verbose, on_stop_signals
 
 LAST_LINES = 8
@@ -40,20 +40,25 @@ def run_module(module: str, arguments: Sequence[str]) -> None:
     environment = {name: value for name, value in os.environ.items() if name != VERTEX_MODEL_VARIABLE}
     environment[bootstrap.PARENT_VARIABLE] = str(os.getpid())
     words = [*module_command(module), *arguments]
-    child = subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, errors="backslashreplace")
     last_lines: collections.deque[str] = collections.deque(maxlen=LAST_LINES)
-    with on_stop_signals(lambda number, _: child.send_signal(number)):
-        relay = threading.Thread(target=_relay, args=(child.stderr, last_lines), daemon=True)
-        relay.start()
-        code = child.wait()
-        relay.join(DRAIN_SECONDS)
+    with (
+        tempfile.NamedTemporaryFile(prefix="shardline-") as own,
+        open(environment.setdefault(events.VARIABLE, own.name)) as told,
+    ):
+        events.read(told)  # Those of earlier children.
+        child = subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, errors="backslashreplace")
+        with on_stop_signals(lambda number, _: child.send_signal(number)):
+            relay = threading.Thread(target=_relay, args=(child.stderr, last_lines), daemon=True)
+            relay.start()
+            code = child.wait()
+            relay.join(DRAIN_SECONDS)
+        failures = [event["failure"] for event in events.read(told) if "failure" in event]
     if -code in STOP_SIGNALS:  # It arrived before the child had a handler, so before any work.
-        raise StoppedError("Run the same command again to go on.")
+        raise StoppedError("Run the same command again to resume.")
     if code < 0:
         raise ChildFailedError(128 - code, _describe_crash(module, -code, list(last_lines)))
     if code:
-        # From its message on, or else the end of its traceback.
-        raise ChildFailedError(code, said=re.split(r"(?m)^(?:Error|Stopped): ", "\n".join(last_lines))[-1])
+        raise ChildFailedError(code, said=failures[-1] if failures else "\n".join(last_lines))
 
 
 def failure_of(python_arguments: Sequence[object], *, python: str | None = None, **options: Any) -> str | None:
@@ -78,11 +83,11 @@ def _relay(lines: Iterable[str], last_lines: collections.deque[str]) -> None:
 
 
 def _describe_crash(module: str, number: int, last_lines: list[str]) -> str:
-    cure = "Run the same command again to go on; --verbose shows the libraries' logs."
+    hint = "Run the same command again to resume; --verbose shows the libraries' logs."
     if number == signal.SIGKILL:
-        cure = "If memory ran out, lower train.batch_size; otherwise run the same command again to go on."
+        hint = "If memory ran out, lower train.batch_size; otherwise run the same command again to resume."
     output = "".join(f"\n  {line}" for line in last_lines)
-    return f"{module} was killed by {_signal_name(number)}. {cure}" + (f" Its last output:{output}" if output else "")
+    return f"{module} was killed by {_signal_name(number)}. {hint}" + (f" Its last output:{output}" if output else "")
 
 
 def _signal_name(number: int) -> str:

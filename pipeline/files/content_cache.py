@@ -1,7 +1,7 @@
 """Keeps what was computed from some content, under a hash of that content, on a disk or in a bucket.
 
 Values lie end to end in packs, and each pack has an index, which is written last. Packs are named by their content, so
-writers need no lock, and a kill leaves at most a pack that nothing lists. A damaged file is only a miss.
+writers need no lock, and a kill leaves at most a pack that nothing lists. A corrupt file is only a miss.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ Table = dict[str, np.ndarray]  # Columns of equal length.
 
 class LostError(InputError):
     def __init__(self, folder: str) -> None:
-        super().__init__(f"Files in {folder} went away or were damaged while in use. Run the command again.")
+        super().__init__(f"Files in {folder} went away or were corrupt while in use. Run the command again.")
 
 
 class Cache:
@@ -91,7 +91,7 @@ def key_of(content: Any) -> str:
 
 
 def read(table: Table) -> list[bytes | None]:
-    """The values of some rows. One that is gone or damaged is None, and its pack is not found again."""
+    """The values of some rows. One that is gone or corrupt is None, and its pack is not found again."""
     values: list[bytes | None] = [None] * len(table["pack"])
     packs, starts, lengths, crcs = (table[name].tolist() for name in ("pack", "start", "length", "crc"))
     spans: list[list[int]] = []
@@ -144,7 +144,7 @@ def write_table(path: str, table: Table) -> None:
 
 
 def read_table(path: str) -> Table | None:
-    """None if it is gone or damaged."""
+    """None if it is gone or corrupt."""
     with contextlib.suppress(FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile):
         return dict(np.load(io.BytesIO(storage.read_bytes(path))))
     return None

@@ -68,15 +68,15 @@ def write_parts(path: str, parts: Iterable[Any], *, durable: bool = True) -> Non
             file.writelines(parts)
 
 
-def read_json(path: str, *, newest_version: int, cure: str) -> dict[str, Any] | None:
-    """One of our versioned JSON files, or None if it is absent. `cure` says what to do if it is damaged."""
+def read_json(path: str, *, newest_version: int, hint: str) -> dict[str, Any] | None:
+    """One of our versioned JSON files, or None if it is absent. `cure` says what to do if it is corrupt."""
     try:
         document = json.loads(read_bytes(path))
         version = int(document["format_version"])
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by Shardline. {cure}") from None
+        raise InputError(f"{path} is corrupt, or was not written by Shardline. {hint}") from None
     if version > newest_version:
         raise InputError(f"{path} has format version {version}, from a later release. Upgrade Shardline.")
     return dict(document)

@@ -102,7 +102,7 @@ def reporting_damage(name: str) -> Iterator[None]:
     except Image.DecompressionBombError as error:  # The WebP and GIF decoders ask Pillow's limit themselves.
         raise TooLargeError(f"{name} is too large for its decoder. Shrink it, or save it as PNG. {error}") from None
     except _DAMAGE as error:
-        raise UnreadableImageError(f"it is cut short or damaged ({error})") from None
+        raise UnreadableImageError(f"it is cut short or corrupt ({error})") from None
 
 
 def _open(content: bytes, formats: list[str] | None = None) -> Any:
@@ -139,7 +139,7 @@ def _decode_tiff(content: bytes, name: str, max_megapixels: float, keep_palette:
 def _deep_png(image: Image.Image, content: bytes) -> Stored:
     import imagecodecs
 
-    # Pillow decodes the whole picture to look for EXIF after it, so it is asked only if there may be some.
+    # Pillow decodes the whole image to look for EXIF after it, so it is asked only if there may be some.
     may_turn = any(mark in content for mark in (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"))
     orientation = _orientation(image) if may_turn else 1
     samples = np.atleast_3d(imagecodecs.png_decode(content))
@@ -147,8 +147,8 @@ def _deep_png(image: Image.Image, content: bytes) -> Stored:
 
 
 def _frame_count(image: Any) -> int:
-    """A phone's JPEG may hold further pictures, which are previews and depth maps and not pages."""
-    with contextlib.suppress(*_DAMAGE):  # A later frame's damage doesn't spoil the first.
+    """A phone's JPEG may hold further images, which are previews and depth maps and not pages."""
+    with contextlib.suppress(*_DAMAGE):  # A later frame's corruption doesn't spoil the first.
         return 1 if image.format == "MPO" else int(getattr(image, "n_frames", 1))
     return 1
 
@@ -159,7 +159,7 @@ def _profile(image: Image.Image) -> bytes:
 
 
 def _orientation(image: Image.Image) -> int:
-    with contextlib.suppress(SyntaxError, ValueError, TypeError):  # Broken EXIF doesn't spoil the picture.
+    with contextlib.suppress(SyntaxError, ValueError, TypeError):  # Broken EXIF doesn't spoil the image.
         orientation = int(image.getexif().get(EXIF_ORIENTATION, 1))
         return orientation if 1 <= orientation <= 8 else 1
     return 1

@@ -47,8 +47,8 @@ def from_pillow(image: Image.Image, *, apply_color_profile: bool = False) -> Pic
 def from_array(array: np.ndarray) -> Picture:
     """Height x width, and grey, RGB or RGBA channels last."""
     if array.dtype not in (np.uint8, np.uint16):
-        cure = "for floats in 0-1, pass np.rint(array * 255)" if array.dtype.kind == "f" else "for 0-255, pass array"
-        raise UnreadableImageError(f"its pixels are {array.dtype}, not uint8 or uint16; {cure}.astype(np.uint8)")
+        hint = "for floats in 0-1, pass np.rint(array * 255)" if array.dtype.kind == "f" else "for 0-255, pass array"
+        raise UnreadableImageError(f"its pixels are {array.dtype}, not uint8 or uint16; {hint}.astype(np.uint8)")
     if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
         raise UnreadableImageError(f"its shape is {array.shape}, not height x width with 1, 3 or 4 channels last")
     samples = np.atleast_3d(array)
@@ -102,7 +102,7 @@ def encode(pixels: np.ndarray, name: str) -> bytes:
 
 
 def encode_quickly(pixels: np.ndarray) -> bytes:
-    """A PNG that is somewhat larger than `encode`'s, for pictures of many megapixels."""
+    """A PNG that is somewhat larger than `encode`'s, for images of many megapixels."""
     import imagecodecs
 
     return bytes(imagecodecs.png_encode(_for_codec(pixels), level=1))

@@ -1,4 +1,4 @@
-"""Shows a mask over its picture, in the colours of the mask's own palette PNG, with a legend."""
+"""Shows a mask over its image, in the colours of the mask's own palette PNG, with a legend."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from pipeline.formats.samples import by_rows
 OPACITY = 0.5
 MOST_ENTRIES = 24
 LEAST_WIDTH, WIDEST_LABEL = 200, 170
-PICTURE_WIDTH_PER_SCALE = 700  # The legend grows with the picture, so that it can be read when all of it is shown.
+PICTURE_WIDTH_PER_SCALE = 700  # The legend grows with the image, so that it can be read when all of it is shown.
 SWATCH, MARGIN = 12, 6
 
 Colours = Sequence[Sequence[int]] | None  # A schema's. Where it has none, they are `masks.palette`'s own.
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 def overlay(picture: np.ndarray, numbers: np.ndarray, colours: Colours = None) -> np.ndarray:
-    """8-bit RGB at the picture's size, to which the mask is stretched. Ignored pixels are left bare.
+    """8-bit RGB at the image's size, to which the mask is stretched. Ignored pixels are left bare.
 
     `picture` has 1 or 3 channels, of integers or of floats in 0-1. `numbers` may have a last axis of 1.
     """
@@ -54,7 +54,7 @@ def legend(numbers: np.ndarray, classes: Sequence[str], colours: Colours = None)
 
 
 def with_legend(pixels: np.ndarray, entries: Sequence[Entry]) -> np.ndarray:
-    """An RGB picture with the legend in a strip below it. One that is too narrow for a name is padded on the right."""
+    """An RGB image with the legend in a strip below it. One that is too narrow for a name is padded on the right."""
     height, width = pixels.shape[:2]
     scale = max(1, width // PICTURE_WIDTH_PER_SCALE)
     strip = _draw_legend(entries, max(width // scale, LEAST_WIDTH))

@@ -77,7 +77,7 @@ def why_unknown(content: bytes, name: str) -> str:
     if content[:100].lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return "it is a web page, as a failed download leaves"
     if looks_like_image(content[:16]):
-        return "it is cut short or damaged (its header cannot be read)"
+        return "it is cut short or corrupt (its header cannot be read)"
     return "it is not an image in a format that Shardline reads"
 
 

@@ -59,7 +59,7 @@ def read_records(file: IO[bytes]) -> Iterator[bytes]:
         is_sound = length <= MAX_RECORD_BYTES and header == _header(length)
         payload = file.read(length) if is_sound else b""
         if not is_sound or file.read(_FOOTER.size) != _FOOTER.pack(_masked_crc(payload)):
-            raise ValueError(f"the record at byte {offset} is damaged")
+            raise ValueError(f"the record at byte {offset} is corrupt")
         yield payload
         offset += _HEADER.size + length + _FOOTER.size
 

@@ -1,4 +1,4 @@
-"""The numbers that an image file stores, before they are taken for a picture or for a mask."""
+"""The numbers that an image file stores, before they are taken for an image or for a mask."""
 
 import dataclasses
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def pages_left_out(page_count: int) -> tuple[str, ...]:
 
 
 def in_strips(rows_between: Callable[[int, int], np.ndarray], height: int, width: int) -> np.ndarray:
-    """An array made a strip at a time, so that a large picture's intermediate values stay small."""
+    """An array made a strip at a time, so that a large image's intermediate values stay small."""
     step = max(1, STRIP_PIXELS // max(1, width))
     first = rows_between(0, min(step, height))
     if height <= step:

@@ -1,4 +1,4 @@
-"""Lays pictures out as a labelled sheet."""
+"""Lays images out as a labelled sheet."""
 
 import functools
 import importlib.util
@@ -24,7 +24,7 @@ def draw_sheet(
     row_labels: Sequence[str] = (),
     captions: Sequence[Sequence[str]] = (),
 ) -> bytes:
-    """A PNG of equally sized pictures, with optional labels left of each row and captions under each picture."""
+    """A PNG of equally sized images, with optional labels left of each row and captions under each image."""
     face = font()
     height, width = rows[0][0].shape[:2]
     # Whole multiples keep small pixels square and sharp.

@@ -32,7 +32,7 @@ def first_page(tiff: Any, content: bytes, name: str, max_megapixels: float) -> A
     recognition.check_size(page.tilewidth, page.tilelength, f"A tile of {name}", max(max_megapixels, 17))  # 4096x4096
     if page.nbytes > max_megapixels * 1e6 * BYTES_A_PIXEL:
         raise recognition.TooLargeError(
-            f"{name} unpacks to {page.nbytes / 1e6:.0f} MB, more than a picture of {max_megapixels:g} megapixels. "
+            f"{name} unpacks to {page.nbytes / 1e6:.0f} MB, more than an image of {max_megapixels:g} megapixels. "
             "Save fewer bands, or raise limits.max_megapixels."
         )
     return page

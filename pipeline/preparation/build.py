@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from configs.errors import CommandError, InputError
+from configs.errors import CommandError, InputError, flag
 from configs.schema import Config
 from pipeline import tasks
 from pipeline.artifacts import places
@@ -46,7 +46,7 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
     else:
         storage.check_writable(data_dir)
         if not any(storage.is_file(storage.join(data_dir, name)) for name in (MANIFEST, locks.LOCK_NAME)):
-            ownership.check_unused(data_dir, [summary.PREVIEW], "--data_dir")
+            ownership.check_unused(data_dir, [summary.PREVIEW], flag("data_dir"))
         with _removed_if_left_empty(data_dir), locks.own_folder(data_dir, wait=True) as check_owner:
             dataset = _up_to_date(data_dir, wanted)
             if dataset is None:
@@ -75,7 +75,7 @@ def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
     try:
         dataset.verify(max_read_bytes=0)
     except InputError:
-        log.warning("The dataset in %s is damaged, so it is prepared again.", data_dir)
+        log.warning("The dataset in %s is corrupt, so it is prepared again.", data_dir)
         return None
     return dataset
 
@@ -90,7 +90,7 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
         job = aspect.fitted_to(contents.examples, config), contents, data_dir, wanted, workers
         try:
             described = _write(*job)
-        except content_cache.LostError:  # The cache has dropped what was damaged, so that is decoded again.
+        except content_cache.LostError:  # The cache has dropped what was corrupt, so that is decoded again.
             if not contents.examples:
                 raise
             described = _write(*job)

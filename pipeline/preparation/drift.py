@@ -1,6 +1,6 @@
-"""Compares a dataset, or pictures to predict, with the served model's data. It warns, and never refuses.
+"""Compares a dataset, or images to predict, with the served model's data. It warns, and never refuses.
 
-A difference is drift only if it is both beyond chance and large enough to matter.
+A difference is drift only if it is both statistically significant and large enough to matter.
 """
 
 import math
@@ -19,7 +19,7 @@ CHANCE = 0.001  # Of a false alarm in one aspect, shared among the things that i
 LEAST_DEVIATIONS = 0.2
 LEAST_VECTOR_DEVIATIONS = 0.15  # Most parts of a vector say nothing of any one change.
 LEAST_SHARE_RATIO, LEAST_SIZE_RATIO = 1.2, 1.1
-LEAST_LEVEL = 0.01  # Of black to white, or of a picture's pixels.
+LEAST_LEVEL = 0.01  # Of black to white, or of an image's pixels.
 LEAST_ACCURACY_LOSS = 0.05
 LEAST_EXAMPLES = 5  # A rarer class may be missing from a sample by chance.
 NAMED = 5
@@ -43,13 +43,13 @@ def compare(old: Profile, new: Profile) -> list[Drift]:
 
 
 def of_inputs(old: Profile, new: Profile) -> list[Drift]:
-    """For pictures that have no labels, and no features but those of `profiling.measure_input`."""
+    """For images that have no labels, and no features but those of `profiling.measure_input`."""
     changes = _changes(old.channels | old.contrasts, new.channels | new.contrasts, LEAST_LEVEL, "{:.2f}".format)
     findings = [*_sizes(old, new), _finding("channels", "Brightness, colour and contrast", changes)]
     if looks := _alike(old.looks, new.looks):
         size, chance = shifts.shift(looks[0].whole, looks[1].whole)
         has_drifted = chance < CHANCE and size >= LEAST_VECTOR_DEVIATIONS
-        findings.append(Drift("features", has_drifted, f"Colours and layout moved by {size:.2f} deviations"))
+        findings.append(Drift("features", has_drifted, f"Colours and layout moved by {size:.2f} standard deviations"))
     return findings
 
 
@@ -103,14 +103,14 @@ def _class_shares(old: Profile, new: Profile) -> Iterator[Drift]:
 def _sizes(old: Profile, new: Profile) -> Iterator[Drift]:
     if old.sizes and new.sizes:
         changes = _changes(old.sizes, new.sizes, math.log(LEAST_SIZE_RATIO), lambda size: f"{math.exp(size):,.0f}")
-        yield _finding("sizes", "The pictures' typical sizes", changes)
+        yield _finding("sizes", "The images' typical sizes", changes)
     elif new.sizes:
         yield Drift("sizes", False, "Sizes were not compared: the served model's dataset did not keep them")
 
 
 def _channels(old: Profile, new: Profile) -> Iterator[Drift]:
     if old.channels.keys() != new.channels.keys():
-        yield Drift("channels", True, "The pictures have other channels")
+        yield Drift("channels", True, "The images have other channels")
     elif new.channels:
         before, after = (p.channels | (p.contrasts if old.recipe == new.recipe else {}) for p in (old, new))
         yield _finding(
@@ -121,12 +121,14 @@ def _channels(old: Profile, new: Profile) -> Iterator[Drift]:
 def _features(old: Space, new: Space) -> Drift:
     size, chance = shifts.shift(old.whole, new.whole)
     if chance < CHANCE and size >= LEAST_VECTOR_DEVIATIONS:
-        return Drift("features", True, f"The pictures show other things: their features moved by {size:.2f} deviations")
+        return Drift(
+            "features", True, f"The images show other things: their features moved by {size:.2f} standard deviations"
+        )
     return Drift("features", False, "The backbone's features show no drift")
 
 
 def _labels(old: Space, new: Space, measure: str) -> Iterator[Drift]:
-    """Swapped labels leave the pictures and the shares as they were. What changes is which pictures a class has."""
+    """Swapped labels leave the images and the shares as they were. What changes is which images a class has."""
     pairs = {name: (old.classes[name], own) for name, own in new.classes.items() if name in old.classes}
     if len(pairs) < 2:
         return
@@ -136,10 +138,10 @@ def _labels(old: Space, new: Space, measure: str) -> Iterator[Drift]:
     found = sorted(((shifts.shift(*pair, common), name) for name, pair in pairs.items()), reverse=True)
     moved = [name for (size, chance), name in found if chance < CHANCE / len(pairs) and size >= LEAST_VECTOR_DEVIATIONS]
     if moved:
-        text = f"By their {measure}, these classes hold other pictures than before, so check their labels"
+        text = f"By their {measure}, these classes hold other images than before, so check their labels"
         yield Drift("labels", True, f"{text}: {_listed(moved)}")
     else:
-        yield Drift("labels", False, f"By their {measure}, the classes hold the same kind of pictures")
+        yield Drift("labels", False, f"By their {measure}, the classes hold the same kind of images")
 
 
 def _alike(old: Space | None, new: Space | None) -> tuple[Space, Space] | None:

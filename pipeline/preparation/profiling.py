@@ -54,7 +54,7 @@ def measure(dataset: Dataset, features: Space | None = None) -> Profile:
 
 
 def measure_input(pixels: np.ndarray, size: tuple[int, ...], schema: Schema) -> dict[str, list[float]]:
-    """Of a picture to predict, as a dataset would give it. `size` is the height and width that it came in."""
+    """Of an image to predict, as a dataset would give it. `size` is the height and width that it came in."""
     planes, field = _planes(pixels, schema), schema.input_field
     numbers = {f"{group}/{name}": [float(value)] for group, name, value in _picture_numbers(field, planes)}
     numbers |= {"sizes/height": [math.log(size[0])], "sizes/width": [math.log(size[1])]}
@@ -136,7 +136,7 @@ def _picture_numbers(field: str, planes: np.ndarray) -> Iterator[tuple[str, str,
 
 
 def _planes(pixels: np.ndarray, schema: Schema) -> np.ndarray:
-    """[channel, height, width] in 0-1. Some of a large picture's pixels tell as much as all."""
+    """[channel, height, width] in 0-1. Some of a large image's pixels tell as much as all."""
     stride = max(1, min(pixels.shape[:2]) // MEASURED_SIDE) | 1  # An even one could keep in step with a pattern.
     return np.ascontiguousarray(pixels[::stride, ::stride].transpose(2, 0, 1), np.float32) / np.float32(
         schema.input.white

@@ -1,4 +1,4 @@
-"""Finds the pictures that are copies of each other, in time that grows in step with their number."""
+"""Finds the images that are copies of each other, in time that grows in step with their number."""
 
 import random
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from scipy.sparse import coo_array, csgraph
 
 # Saving again as JPEG or at another size moves a thumbnail by a few percent of its own contrast.
 NEAR_SHARE = 0.05
-# Up to this many pictures, every two are compared.
+# Up to this many images, every two are compared.
 ALL_PAIRS_UP_TO = 2048
 # Beyond it, a tree halves them along random directions until a leaf is this small, and those in a leaf are compared.
 # A cut seldom falls between two copies, and hardly ever does so in every tree.
@@ -43,7 +43,7 @@ def near_pairs(thumbnails: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]
             distances *= -2
             distances += squares[:, :, None]
             distances += squares[:, None, :]
-            # Strictly less, so that blank pictures, which have no contrast, are never each other's copies.
+            # Strictly less, so that blank images, which have no contrast, are never each other's copies.
             is_near = distances < (NEAR_SHARE**2 * contrasts).astype(np.float32)[:, :, None]
             leaf, one, other = np.unravel_index(np.flatnonzero(is_near), is_near.shape)
             first, second = rows[leaf, one], rows[leaf, other]
@@ -67,7 +67,7 @@ def _leaves(thumbnails: np.ndarray) -> Iterator[np.ndarray]:
         return
     depth = ((count - 1) // LEAF).bit_length()
     for tree in range(TREES):
-        # Constant over 2x2 pixels: pictures differ in their broad shapes, and copies in their fine noise.
+        # Constant over 2x2 pixels: images differ in their broad shapes, and copies in their fine noise.
         bits = np.frombuffer(random.Random(tree).randbytes(64 * depth), np.uint8).reshape(8, 8, depth) & 1
         directions = (bits.astype(np.float32) * 2 - 1).repeat(2, axis=0).repeat(2, axis=1).reshape(256, depth)
         parts = (thumbnails[first : first + ROWS_AT_ONCE] for first in range(0, count, ROWS_AT_ONCE))

@@ -9,7 +9,7 @@ from pipeline.console.command import log, printable
 from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.formats import geometry, sheets
-from pipeline.preparation import cautions
+from pipeline.preparation import data_warnings
 from pipeline.sources.source import Source
 
 PREVIEW = "preview.png"
@@ -45,8 +45,8 @@ def print_summary(dataset: Dataset, source: Source) -> None:
         log.info("  Columns kept with each example: %s", printable(", ".join(manifest["columns"])))
     if manifest.get("unlabelled", {}).get("files"):
         _print_unlabelled(manifest["unlabelled"], source)
-    for caution in cautions.find(dataset):
-        _warn(caution)
+    for warning in data_warnings.find(dataset):
+        _warn(warning)
     if schema.holds_images:
         log.info("  Preview: %s", storage.join(dataset.folder, PREVIEW))
 
@@ -73,7 +73,7 @@ def _print_unlabelled(unlabelled: dict[str, Any], source: Source) -> None:
     )
 
 
-def _warn(caution: cautions.Caution) -> None:
-    shown = "".join(f"\n  {printable(line)}" for line in caution.lines[:SHOWN])
-    where = f" (see `{caution.key}` in the manifest):" if caution.lines else ""
-    log.warning("%s%s%s", printable(caution.text), where, shown)
+def _warn(warning: data_warnings.DataWarning) -> None:
+    shown = "".join(f"\n  {printable(line)}" for line in warning.lines[:SHOWN])
+    where = f" (see `{warning.key}` in the manifest):" if warning.lines else ""
+    log.warning("%s%s%s", printable(warning.text), where, shown)

@@ -6,10 +6,10 @@ from typing import Any
 from configs.schema import Gate
 from pipeline.artifacts import metric_text
 from pipeline.artifacts.outcomes import Check
-from pipeline.console.command import printable, show_metric
+from pipeline.console.command import printable
 from pipeline.statistics.differences import Difference
 
-_CURE = "To serve it all the same, raise gate.tolerance or --set=gate.compare=false"
+_HINT = "To serve it all the same, raise gate.tolerance or --set=gate.compare=false"
 
 
 def judge(settings: Gate, inspection: dict[str, Any]) -> Iterator[Check]:
@@ -17,8 +17,8 @@ def judge(settings: Gate, inspection: dict[str, Any]) -> Iterator[Check]:
     if comparison is None:
         return
     if "obstacle" in comparison:
-        cure = "Use another --root, or --set=gate.compare=false"
-        yield Check(False, f"The served model cannot be compared: {comparison['obstacle']}. {cure}", "comparison")
+        hint = "Use another --root, or --set=gate.compare=false"
+        yield Check(False, f"The served model cannot be compared: {comparison['obstacle']}. {hint}", "comparison")
         return
     if comparison["seen"]:
         text = f"One of the two models learned from {comparison['seen']:,} of the scored examples, or from their groups"
@@ -68,7 +68,7 @@ def _check(settings: Gate, found: Difference, rule: str, where: str = "", *, is_
         text = f"{start}, behind {served}, but on {found.examples:,} examples that is {_significance(found)}"
         return Check(True, text, rule, is_warning=loss > settings.margin * abs(found.served))
     how = f"; the loss is {_significance(found)}" if is_tested else f" by over gate.tolerance, {100 * tolerance:g}%"
-    return Check(False, f"{start}, worse than {served}{how}. {_CURE}", rule)
+    return Check(False, f"{start}, worse than {served}{how}. {_HINT}", rule)
 
 
 def _significance(found: Difference) -> str:
@@ -86,4 +86,8 @@ def _figures(found: Difference) -> tuple[str, str]:
     """With more digits only where two figures that differ would look alike."""
     before, after = (metric_text.show(value, None, found.examples) for value in (found.served, found.candidate))
     is_hidden = before == after and found.served != found.candidate
-    return (show_metric(found.served), show_metric(found.candidate)) if is_hidden else (before, after)
+    return (
+        (metric_text.show_fully(found.served), metric_text.show_fully(found.candidate))
+        if is_hidden
+        else (before, after)
+    )

@@ -9,8 +9,8 @@ from configs.schema import Gate
 from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Evaluation, Scored, Slice
 from pipeline.artifacts.outcomes import Check
-from pipeline.console.command import printable, show_metric
-from pipeline.preparation.cautions import SMALL_VAL
+from pipeline.console.command import printable
+from pipeline.preparation.data_warnings import SMALL_VAL
 from pipeline.release import comparisons
 from pipeline.sources.folders import some
 
@@ -84,7 +84,7 @@ def _baseline(settings: Gate, evaluation: Evaluation, name: str, sign: int) -> I
     own, other = (metric_text.show(figure, interval, evaluation.examples) for figure in (value, baseline))
     is_equal = math.isclose(value, baseline, rel_tol=1e-6)
     if own == other and not is_equal:
-        own, other = show_metric(value), show_metric(baseline)
+        own, other = metric_text.show_fully(value), metric_text.show_fully(baseline)
     own += f" ({metric_text.show_interval(interval)})" if interval else ""
     figures = f"{name} is {own}, against {other} for {evaluation.baseline_names.get(name, 'the baseline')}"
     is_above = sign * value > sign * baseline and not is_equal
@@ -98,10 +98,10 @@ def _baseline(settings: Gate, evaluation: Evaluation, name: str, sign: int) -> I
     else:
         text = f"The model does not beat its baseline{' by more than luck would' if is_above else ''}: {figures}"
         count, unit = (evaluation.groups, "groups") if evaluation.groups else (evaluation.examples, "examples")
-        cure = "Check the labels, train for longer or add examples"
+        hint = "Check the labels, train for longer or add examples"
         if is_above and count < SMALL_VAL:
-            cure += f": {evaluation.split} has only {count} {unit}, and data.val_fraction can give it more"
-        yield _unearned(settings, f"{text}. {cure}", "baseline")
+            hint += f": {evaluation.split} has only {count} {unit}, and data.val_fraction can give it more"
+        yield _unearned(settings, f"{text}. {hint}", "baseline")
 
 
 def _classes(settings: Gate, evaluation: Evaluation, served_misses: Container[str]) -> Iterator[Check]:
@@ -132,4 +132,4 @@ def _show_beside(part: Scored, name: str, limit: float) -> str:
         return shown
     rounded = metric_text.show(value, part.intervals.get(name), part.examples)
     is_faithful = (float(rounded) > limit, float(rounded) < limit) == (value > limit, value < limit)
-    return shown if is_faithful else show_metric(value) + shown.removeprefix(rounded)
+    return shown if is_faithful else metric_text.show_fully(value) + shown.removeprefix(rounded)

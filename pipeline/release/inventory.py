@@ -6,11 +6,12 @@ from typing import Any
 from configs import migrations
 from configs.errors import InputError
 from configs.loader import flatten
-from pipeline.artifacts import claims, exports, places, run_files, searches
+from pipeline.artifacts import exports, leases, places, searches
+from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.files import content_cache, storage
-from pipeline.release.ledger import Ledger
 from pipeline.release.registry import Registry, Version
+from pipeline.release.stage_cache import StageCache
 
 
 def check_root(root: str) -> None:
@@ -27,9 +28,9 @@ def list_runs(root: str) -> list[dict[str, Any]]:
     differing = [key for key in keys if len({repr(own.get(key)) for own in values.values()}) > 1]
     rows = []
     for folder, saved in runs.items():
-        evaluation, numbers = run_files.read_metrics(folder) or {}, _version_numbers(folder, versions)
-        metrics = evaluation.get("metrics", {})
-        metric = (Ledger(folder).last_result("gate") or {}).get("ranking_metric") or next(iter(metrics), None)
+        evaluation, numbers = Evaluation.load(folder), _version_numbers(folder, versions)
+        metrics = evaluation.metrics if evaluation else {}
+        metric = (StageCache(folder).last_result("gate") or {}).get("ranking_metric") or next(iter(metrics), None)
         row = {"run": posixpath.basename(folder), "model_dir": folder, "date": places.run_date(folder) or None}
         row |= {"config": saved.config.name, "source": saved.config.data.source}
         rows.append(
@@ -38,8 +39,8 @@ def list_runs(root: str) -> list[dict[str, Any]]:
                 "step": max(checkpoint_steps(folder), default=0),
                 "settings": {key: values[folder][key] for key in differing if key in values[folder]},
                 "metric": metric,
-                "value": metrics.get(metric),
-                "split": evaluation.get("split"),
+                "value": metrics.get(metric or ""),
+                "split": evaluation and evaluation.split,
                 "metrics": metrics,
                 "versions": numbers,
                 "served": bool(versions) and versions[-1].number in numbers,
@@ -53,12 +54,12 @@ def unneeded(root: str) -> list[str]:
     """The runs and then the datasets that no version, no live job, and neither the latest run nor search needs."""
     runs, versions = _saved_runs(root), Registry(root).versions()
     candidates = [*_own_folders(root, places.MODEL), *_own_folders(root, places.DATA)]
-    needed = {places.latest_run(root) or "", *places.noted_latest(root).values(), *claims.claimed(root)}
-    if search := searches.read(root):
+    needed = {places.latest_run(root) or "", *places.noted_latest(root).values(), *leases.leased(root)}
+    if search := searches.Search.load(root):
         kept = [*search.with_status("unfinished"), *filter(None, [search.best])]
         needed |= {storage.join(root, places.MODEL, trial.run) for trial in kept}
         needed.add(storage.join(root, places.DATA, search.data))
-    needed |= {folder for folder in candidates if folder not in needed and claims.is_locked(folder)}
+    needed |= {folder for folder in candidates if folder not in needed and leases.is_locked(folder)}
     needed |= {folder for folder in runs if folder not in candidates or _version_numbers(folder, versions)}
     # By name, which holds when the root has moved or is reached by another path.
     data = {version.lineage.get("data_fingerprint", "")[:12] for version in versions}
@@ -74,7 +75,7 @@ def unneeded(root: str) -> list[str]:
 def unneeded_in_cache(root: str, deleted: list[str]) -> list[storage.Entry]:
     """What only the `deleted` folders made or used, or folders that are gone. A live job may need any of it."""
     kept = {*_own_folders(root, places.MODEL), *_own_folders(root, places.DATA)} - {*deleted}
-    if claims.claimed(root):
+    if leases.leased(root):
         return []
     return content_cache.unneeded(storage.join(root, places.CACHE), set(map(posixpath.basename, kept)))
 

@@ -9,7 +9,7 @@ from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Outcome
 from pipeline.console.command import printable
 from pipeline.dataset import Dataset
-from pipeline.preparation import cautions
+from pipeline.preparation import data_warnings
 
 MOST_CLASSES, MOST_SLICES = 20, 5
 _IMAGENET = "Apache 2.0. They were learned from ImageNet, whose own terms are for non-commercial research"
@@ -27,7 +27,7 @@ LICENCES = {
 def compose(config: Config, dataset: Dataset, evaluation: Evaluation, test: Evaluation | None, outcome: Outcome) -> str:
     warnings = [check.text for check in outcome.checks if check.is_warning]
     warnings += [f"Since version {outcome.drift_from}: {found.text}" for found in outcome.drift if found.has_drifted]
-    warnings += [caution.text.removesuffix(".") for caution in cautions.find(dataset)]
+    warnings += [warning.text.removesuffix(".") for warning in data_warnings.find(dataset)]
     sections = {
         "Data": _data(config, dataset),
         "Metrics": _metrics([evaluation, *filter(None, [test])]),
@@ -58,7 +58,7 @@ def _data(config: Config, dataset: Dataset) -> Iterator[str]:
 
 def _metrics(scored: list[Evaluation]) -> Iterator[str]:
     judged = scored[0]
-    yield "With 95% intervals. They hold for pictures like these, and say nothing of others.\n"
+    yield "With 95% intervals. They hold for images like these, and say nothing of others.\n"
     yield _row(
         "Metric", "Better is", *(f"{e.split}, {e.examples:,} examples" for e in scored), f"Baseline on {judged.split}"
     )

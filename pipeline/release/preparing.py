@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from configs.schema import Config
-from pipeline.artifacts import claims, places
+from pipeline.artifacts import leases, places
 from pipeline.artifacts.outcomes import Stage
 from pipeline.console.command import log
 from pipeline.dataset import MANIFEST, Dataset
@@ -28,7 +28,7 @@ def prepare_in_root(
     data_dir = storage.join(root, places.DATA, build.fingerprint(source, config)[:FOLDER_DIGITS])
     is_root = places.is_root(root)
     if is_root:  # Otherwise nothing is written until the source has proved good.
-        stack.enter_context(claims.held(root, data_dir))
+        stack.enter_context(leases.held(root, data_dir))
     is_reused = storage.is_file(storage.join(data_dir, MANIFEST))
     if cluster.task()[0] and not is_reused:
         log.info("Waiting for the chief to prepare %s. All workers must share --root.", data_dir)
@@ -42,7 +42,7 @@ def prepare_in_root(
         _wait_for(data_dir)
         dataset = Dataset.open(data_dir)
     if not is_root:
-        stack.enter_context(claims.held(root, data_dir))
+        stack.enter_context(leases.held(root, data_dir))
     if not is_warned:
         unrelated.warn_of_classes(root, config, dataset.schema.classes)
     return dataset, Stage("prepare", time.monotonic() - began, is_reused)

@@ -47,18 +47,18 @@ class Registry:
     def versions(self) -> list[Version]:
         found = []
         for number in exports.numbers(self.folder):
-            folder, cure = storage.join(self.folder, str(number)), "Restore it, or delete that version."
-            lineage = storage.read_json(storage.join(folder, LINEAGE), newest_version=FORMAT_VERSION, cure=cure)
+            folder, hint = storage.join(self.folder, str(number)), "Restore it, or delete that version."
+            lineage = storage.read_json(storage.join(folder, LINEAGE), newest_version=FORMAT_VERSION, hint=hint)
             found.append(Version(number, folder, lineage or {}))
         return found
 
-    def damage(self, version: Version) -> str | None:
+    def corruption(self, version: Version) -> str | None:
         """By its checksums, or, for one of the first release or from elsewhere, by loading it."""
         with contextlib.suppress(InputError):
             if "files" not in exports.describe(version.folder):
                 failure = processes.failure_of(["-m", "trainer.running.load_check", f"--export_dir={version.folder}"])
                 return failure and f"it does not load, {failure}"
-        return exports.damage(version.folder)
+        return exports.corruption(version.folder)
 
     def push(
         self,
@@ -71,11 +71,11 @@ class Registry:
         """`content` is the digest of the files that the gate saw, and `extras` are files that join them."""
         with tempfile.TemporaryDirectory() as scratch:
             exports.mirror(export_folder, scratch)
-            damage = exports.damage(scratch) if exports.describe(scratch) else None
-            if damage or (content and content != exports.content_digest(export_folder)):
+            corruption = exports.corruption(scratch) if exports.describe(scratch) else None
+            if corruption or (content and content != exports.content_digest(export_folder)):
                 raise InputError(
                     f"Nothing was pushed, since {export_folder} is not what was checked: "
-                    f"{damage or 'its files have changed'}. Run the same command again."
+                    f"{corruption or 'its files have changed'}. Run the same command again."
                 )
             record = {**lineage, "format_version": FORMAT_VERSION, "pushed_at": outcomes.now()}
             storage.write_json(os.path.join(scratch, LINEAGE), record)
@@ -119,9 +119,10 @@ class Registry:
             choices = ", ".join(str(version.number) for version in versions[:-1]) or "none yet"
             raise InputError(f"Version {number} is not an earlier version in {self.folder}. Those are: {choices}.")
         note = {"copy_of": target.lineage.get("copy_of", number), "withdraws": served.lineage.get("export_digest")}
-        if damage := self.damage(target):
+        if corruption := self.corruption(target):
             raise InputError(
-                f"Version {number} is damaged: {damage}. The served model stays. Choose another with --rollback_to=N."
+                f"Version {number} is corrupt: {corruption}. The served model stays. "
+                "Choose another with --rollback_to=N."
             )
         return target, self.push(target.folder, target.lineage | note)
 

@@ -14,7 +14,7 @@ from pipeline.artifacts import outcomes, places, run_definition, trials
 from pipeline.artifacts.saved_run import Origins, SavedRun, checkpoint_steps
 from pipeline.dataset import Dataset
 from pipeline.files import storage
-from pipeline.release.ledger import stage_key
+from pipeline.release.stage_cache import stage_key
 
 FOLDER_DIGITS = 12
 
@@ -36,7 +36,7 @@ def choose(root: str, config: Config, dataset: Dataset, warm_start: str | None) 
     alike = {
         folder: saved
         for folder, saved in readable_runs(root).items()
-        # Unlike trainer.task, the chain keeps a folder for each decay_share, and (in the origins) each model file.
+        # Unlike trainer.task, the pipeline keeps a folder for each decay_share, and (in the origins) each model file.
         if saved.data_digest == dataset.content_digest
         and saved.config.schedule.decay_share == config.schedule.decay_share
         and not differences(saved.config, config)
@@ -80,11 +80,11 @@ def _is_usable_trial(run: _Candidate) -> bool:
 
 def _was_run(run: _Candidate) -> bool:
     """Such a folder has its export already, which a trial of the same recipe lacks."""
-    return storage.is_file(storage.join(run.folder, outcomes.FILE_NAME))
+    return storage.is_file(storage.join(run.folder, outcomes.Outcome.FILE))
 
 
 def readable_runs(root: str) -> dict[str, SavedRun]:
-    """One damaged run must not keep a root from making others."""
+    """One corrupt run must not keep a root from making others."""
     found = {}
     for folder in places.runs_in(root):
         with contextlib.suppress(InputError):

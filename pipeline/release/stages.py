@@ -1,4 +1,4 @@
-"""The chain's stages that need TensorFlow. Each runs in a child process, unless the ledger has its result."""
+"""The pipeline's stages that need TensorFlow. Each runs in a child process, unless the stage cache has its result."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from configs.identity import settings
 from configs.schema import Config
 from configs.sections.base import Effect
 from pipeline.artifacts import exports, profiles, resolved_config, run_definition, run_files
+from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Stage
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.console import processes
@@ -18,8 +19,8 @@ from pipeline.console.command import is_verbose, log
 from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.preparation import originals
-from pipeline.release.ledger import Ledger, stage_key
-from pipeline.release.rival import Rival
+from pipeline.release.served_model import ServedModel
+from pipeline.release.stage_cache import StageCache, stage_key
 
 TRAINER_STAGES = ("train", "evaluate", "export")
 
@@ -32,7 +33,7 @@ class Stages:
         self.timings: dict[str, Stage] = {}
         self._trainer_flags = trainer_flags
         self._exports = storage.join(model_dir, "export")
-        self._ledger = Ledger(model_dir)
+        self._stage_cache = StageCache(model_dir)
 
     def run_trainer(self, mode: str) -> None:
         self._run("trainer.task", [*self._trainer_flags, f"--mode={mode}"])
@@ -40,53 +41,58 @@ class Stages:
     def make_export(self, before_work: Callable[[], object]) -> str:
         """One process runs whichever of train, evaluate and export are due, since each start costs seconds."""
         if not self._is_latest_export_gated():
-            exports.discard_damaged(self._exports)
-        ledger = self._ledger
+            exports.discard_corrupt(self._exports)
+        stage_cache = self._stage_cache
         due = [
-            name for name, (key, found) in self._outcomes().items() if not found or ledger.result(name, key) != found
+            name
+            for name, (key, found) in self._outcomes().items()
+            if not found or stage_cache.result(name, key) != found
         ]
         if due:
             before_work()
             self.run_trainer("export" if due == ["export"] else "all")
             seconds = run_files.read_timings(self.model_dir)
             for name, (key, found) in self._outcomes().items():
-                ledger.record(name, key, found, seconds.get(name))
+                stage_cache.record(name, key, found, seconds.get(name))
         else:
             log.info("Training, evaluation and export in %s are up to date.", self.model_dir)
         for name in TRAINER_STAGES:
-            self.timings[name] = Stage(name, ledger.seconds(name), name not in due)
+            self.timings[name] = Stage(name, stage_cache.seconds(name), name not in due)
         export_folder = exports.latest(self._exports)
         assert export_folder is not None
         return export_folder
 
-    def inspect(self, export_folder: str, rival: Rival | None) -> dict[str, Any]:
+    def inspect(self, export_folder: str, served_model: ServedModel | None) -> dict[str, Any]:
         """What trainer.running.inspection finds, and under "content" the digest of the files that it read."""
         split, content = self.split or self.dataset.evaluation_split, exports.content_digest(export_folder)
-        rival = rival if self.config.gate.compare else None
-        rival_content = rival and exports.content_digest(rival.version.folder)
-        key = stage_key("gate", content, split, rival_content, self._selection("evaluate."))
-        inspection = self._ledger.result("gate", key)
-        is_reused = inspection is not None and storage.is_file(storage.join(self.model_dir, profiles.FILE_NAME))
+        served_model = served_model if self.config.gate.compare else None
+        served_content = served_model and exports.content_digest(served_model.version.folder)
+        key = stage_key("gate", content, split, served_content, self._selection("evaluate."))
+        inspection = self._stage_cache.result("gate", key)
+        is_reused = inspection is not None and storage.is_file(storage.join(self.model_dir, profiles.Profile.FILE))
         if not is_reused:
-            log.info("Checking the export in a fresh process%s.", f", beside {rival.version.folder}" if rival else "")
+            log.info(
+                "Checking the export in a fresh process%s.",
+                f", beside {served_model.version.folder}" if served_model else "",
+            )
             began = time.monotonic()
-            inspection = self._inspect_afresh(export_folder, split, rival) | {"content": content}
-            if "damage" not in inspection:
-                self._ledger.record("gate", key, inspection, time.monotonic() - began)
-        self.timings["gate"] = Stage("gate", self._ledger.seconds("gate"), is_reused)
-        return {**inspection, "comparison": None} if rival and rival.is_overruled else dict(inspection)
+            inspection = self._inspect_afresh(export_folder, split, served_model) | {"content": content}
+            if "corruption" not in inspection:
+                self._stage_cache.record("gate", key, inspection, time.monotonic() - began)
+        self.timings["gate"] = Stage("gate", self._stage_cache.seconds("gate"), is_reused)
+        return {**inspection, "comparison": None} if served_model and served_model.is_overruled else dict(inspection)
 
-    def _inspect_afresh(self, export_folder: str, split: str, rival: Rival | None) -> dict[str, Any]:
+    def _inspect_afresh(self, export_folder: str, split: str, served_model: ServedModel | None) -> dict[str, Any]:
         with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
-            output, profile = os.path.join(scratch, "result.json"), os.path.join(scratch, profiles.FILE_NAME)
+            output = os.path.join(scratch, "result.json")
             flags = {"export_dir": export_folder, "split": split, "output": output, "verbose": is_verbose()}
-            flags |= {"served_dir": rival.version.folder} if rival else {}
-            if rival and (served := rival.schema_and_config):
-                inputs = originals.write(self.dataset, split, self.config, served, rival.root, scratch)
+            flags |= {"served_dir": served_model.version.folder} if served_model else {}
+            if served_model and (served := served_model.schema_and_config):
+                inputs = originals.write(self.dataset, split, self.config, served, served_model.root, scratch)
                 flags |= {"served_inputs": inputs} if inputs else {}
-            if rival and rival.profile:
-                profiles.write(profile, rival.profile)
-                flags["served_profile"] = profile
+            if served_model and served_model.profile:
+                served_model.profile.save(scratch)
+                flags["served_profile"] = scratch
             self._run("trainer.running.inspection", [f"--{name}={value}" for name, value in flags.items()])
             return dict(json.loads(storage.read_bytes(output)))
 
@@ -97,7 +103,7 @@ class Stages:
 
     def _is_latest_export_gated(self) -> bool:
         """A bucket's listing answers this, where checking the export against its checksums would download it."""
-        latest, gated = exports.latest(self._exports), self._ledger.last_result("gate") or {}
+        latest, gated = exports.latest(self._exports), self._stage_cache.last_result("gate") or {}
         return latest is not None and "content" in gated and gated["content"] == exports.content_digest(latest)
 
     def _outcomes(self) -> dict[str, tuple[str, Any]]:
@@ -109,7 +115,9 @@ class Stages:
             "train": (stage_key("train", wanted), max(checkpoint_steps(self.model_dir), default=0)),
             "evaluate": (
                 stage_key("evaluate", wanted, self.split, self._selection("evaluate.", "export.checkpoint")),
-                run_files.read_metrics(self.model_dir),
+                storage.read_json(
+                    storage.join(self.model_dir, Evaluation.FILE), newest_version=1, hint=Evaluation.HINT
+                ),
             ),
             "export": (
                 stage_key("export", wanted, self._selection("evaluate.", "export.", "data.", *edge)),

@@ -23,7 +23,7 @@ def warn_of_source(root: str, config: Config, source: Source) -> bool:
     if served.kind != config.data.kind:
         return _warn(root, config, f"of {served.kind}, and this config trains on {config.data.kind}")
     names = "\0".join(file.name for file in source.files).casefold()
-    # Where there is nothing but pictures, a class can only be named in their paths.
+    # Where there is nothing but images, a class can only be named in their paths.
     is_plain = source.files and all(file.name.lower().endswith(tuple(SUFFIXES)) for file in source.files)
     if (
         served.classes

@@ -53,7 +53,7 @@ def unpack(
     except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError) as error:
         if getattr(error, "errno", None):  # The disk's fault, not the archive's.
             raise
-        raise InputError(f"{path} is cut short, damaged or not an archive. Download or pack it again.") from None
+        raise InputError(f"{path} is cut short, corrupt or not an archive. Download or pack it again.") from None
     except (RuntimeError, NotImplementedError) as error:  # A password, or an unusual compression.
         raise InputError(f"{path} cannot be unpacked: {error}. Unpack it yourself and pass the folder.") from None
     return sorted(files)
@@ -87,11 +87,11 @@ class _Guard:
     def admit(self, name: str, size: int, *, is_plain: bool) -> str:
         """Checks a member by its header alone, and returns its tidied name."""
         name = name.replace("\\", "/")
-        cure = "Pack the files themselves, from inside their folder, or pass the folder."
+        hint = "Pack the files themselves, from inside their folder, or pass the folder."
         if not is_plain:
-            raise InputError(f"{self.path} holds a link or special file, {printable(name)}. {cure}")
+            raise InputError(f"{self.path} holds a link or special file, {printable(name)}. {hint}")
         if re.match(r"/|[A-Za-z]:/", name) or ".." in name.split("/"):
-            raise InputError(f"{self.path} holds {printable(name)}, which points outside the archive. {cure}")
+            raise InputError(f"{self.path} holds {printable(name)}, which points outside the archive. {hint}")
         self.total_bytes += size
         self.members += 1
         if self.total_bytes > self.max_bytes:
@@ -144,7 +144,7 @@ def _tar_members(path: str, guard: _Guard) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a cut or damaged header for the end of the archive, and drops the rest in silence."""
+    """tarfile takes a cut or corrupt header for the end of the archive, and drops the rest in silence."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> "_StrictHeader":

@@ -16,7 +16,7 @@ Reader = Callable[[list[SourceFile], Config], Iterator[ArrayBlock]]
 
 
 def is_unmistakable(file: SourceFile) -> bool:
-    """Beside such a file, a stray picture doesn't make the source a folder of images."""
+    """Beside such a file, a stray image doesn't make the source a folder of images."""
     name = file.name.rpartition("/")[2]
     return bool(arrays.IDX_NAME.search(name) or cifar.BATCH_NAME.search(name))
 

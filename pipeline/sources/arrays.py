@@ -153,4 +153,4 @@ def _explained(name: str, where: str = "") -> Iterator[None]:
     try:
         yield
     except (EOFError, ValueError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{name} is cut short or damaged{where} ({error}). {REDOWNLOAD}") from None
+        raise InputError(f"{name} is cut short or corrupt{where} ({error}). {REDOWNLOAD}") from None

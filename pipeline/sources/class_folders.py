@@ -22,7 +22,7 @@ from pipeline.sources.splits import (
 )
 from pipeline.sources.survey import Finding, Survey
 
-CURE = "Put the images in one folder per class, and pass the folder that holds those."
+HINT = "Put the images in one folder per class, and pass the folder that holds those."
 PLACEHOLDERS = frozenset({"unknown", "none", "all", "no", "label", "labels", "class", "classes", "dummy", "mixed"})
 
 
@@ -43,14 +43,14 @@ def examine(survey: Survey) -> Finding:
     names = sorting.classes
     if len(names) < 2:
         first = survey.pictures[0].file.name
-        return Finding(f"the source has fewer than two class folders; its first image is {first}", CURE)
+        return Finding(f"the source has fewer than two class folders; its first image is {first}", HINT)
     if not any(place.split for place in sorting.classed.values()) and not set(names) <= set(survey.data.classes or ()):
-        cure = f"{CURE} If these are classes, list them in data.classes."
+        hint = f"{HINT} If these are classes, list them in data.classes."
         splits = splits_among(set(names), survey.data)
         if len(set(splits.values())) > 1 and 2 * len(splits) >= len(names):
-            return Finding(f"{some(sorted(splits))} are named for splits, and train has under two class folders", cure)
+            return Finding(f"{some(sorted(splits))} are named for splits, and train has under two class folders", hint)
         if _are_parts(names):
-            return Finding(f"{some(names)} are named as parts of a set, not as classes", cure)
+            return Finding(f"{some(names)} are named as parts of a set, not as classes", hint)
     return Finding(f"the folders {some(names)} may be classes", read=functools.partial(_read, survey, sorting))
 
 
@@ -165,10 +165,10 @@ def _raise_doubts(survey: Survey, sorting: Sorting) -> None:
     if survey.data.classes or survey.data.layout:
         return
     names = sorting.classes
-    cure = "Name what they are in data.split_folders, or confirm them as classes with data.layout=class_folders."
+    hint = "Name what they are in data.split_folders, or confirm them as classes with data.layout=class_folders."
     odd = [name for name in names if split_named(name) not in (None, "train") and _is_placeholder(name, set())]
     if odd:
-        survey.doubt(f"Among the class folders, {some(odd)} may be held-out or unlabelled files. {cure}")
+        survey.doubt(f"Among the class folders, {some(odd)} may be held-out or unlabelled files. {hint}")
     if any(place.split for place in sorting.classed.values()):
         return
     children = children_of(place.below for place in sorting.classed.values())
@@ -177,5 +177,5 @@ def _raise_doubts(survey: Survey, sorting: Sorting) -> None:
     if len(shared) > 1 and 2 * len(shared) > max(map(len, inner)):
         survey.doubt(
             f"The folders {some(names)} each hold {some(sorted(shared))}, so either level may be the classes. "
-            f"The outer ones may be splits. {cure}"
+            f"The outer ones may be splits. {hint}"
         )

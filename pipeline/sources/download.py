@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from pipeline.console.command import log
 from pipeline.files import locks, storage
 from pipeline.files.cache import cache_folder
@@ -72,7 +72,7 @@ def fetch(download: Download, max_bytes: float) -> str:
             unfinished.unlink()
             raise InputError(
                 f"The file from {download.url} does not have the published SHA-256, so it was discarded. "
-                "Run the command again, or pass your own copy with --source=PATH."
+                f"Run the command again, or pass your own copy with {flag('source')}=PATH."
             )
         unfinished.replace(target)
     return str(target)
@@ -102,7 +102,7 @@ def _transfer(url: str, file: Path, max_bytes: float) -> None:
                     cause += "; a signed URL must be fresh and whole, and Shardline's own files hold no query"
                 raise InputError(
                     f"Could not download {url} ({cause}). Run the command again to resume, "
-                    "or get the data another way and pass it with --source=PATH."
+                    f"or get the data another way and pass it with {flag('source')}=PATH."
                 ) from None
             time.sleep(0.25 * failures)
 

@@ -1,4 +1,4 @@
-"""Finds the pictures that a table or a list names: by name or path, with or without the extension."""
+"""Finds the images that a table or a list names: by name or path, with or without the extension."""
 
 import collections
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class PictureIndex:
         return _key(text).rpartition("/")[2] in self._by_ending
 
     def find(self, text: str, home: Folder, split: str | None) -> list[Picture]:
-        """The pictures that `text` may mean, in a list that lies in the folder `home` and is about `split`."""
+        """The images that `text` may mean, in a list that lies in the folder `home` and is about `split`."""
         key = "/".join(part for part in _key(text).split("/") if part not in ("", ".", ".."))
         found = self._by_ending.get(f"/{'/'.join((*home, key)).casefold()}") or self._by_ending.get(key)
         while not found and "/" in key:

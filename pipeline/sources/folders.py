@@ -1,4 +1,4 @@
-"""A source's pictures, and the parts of their names."""
+"""A source's images, and the parts of their names."""
 
 import itertools
 import posixpath

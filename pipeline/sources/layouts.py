@@ -10,9 +10,9 @@ from pipeline.console.command import printable
 from pipeline.sources import (
     archives,
     array_files,
-    bystanders,
     class_folders,
     groups,
+    ignored_files,
     name_labels,
     pair_layouts,
     table_labels,
@@ -49,10 +49,10 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
     data = survey.data
     if "arrays" not in survey.task.layouts or data.layout or not any(map(array_files.is_unmistakable, survey.files)):
         survey.pictures = as_pictures(select_images(survey.files))
-    bystanders.note_unread_formats(survey)
-    bystanders.set_copies_aside(survey)
+    ignored_files.note_unread_formats(survey)
+    ignored_files.set_copies_aside(survey)
     if not survey.task.truth_type.is_spatial and data.layout != "class_folders":
-        bystanders.set_masks_aside(survey)
+        ignored_files.set_masks_aside(survey)
     for name in _allowed(survey):
         if (survey.pictures or name in WITHOUT_PICTURES) and (finding := LAYOUTS[name](survey)):
             survey.findings[name] = finding
@@ -93,16 +93,16 @@ def _why_none_fits(survey: Survey, source_name: str) -> str:
     kind = survey.data.kind
     if not survey.findings and not survey.pictures:
         if "arrays" not in survey.task.layouts and array_files.examine(survey):
-            return f"{source_name} holds labelled images, but {survey.config.name} needs {kind}. Try --config=images."
+            return f"{source_name} holds labelled images, as the preset `images` takes them, and not {kind}."
         packed = [file.name for file in survey.files if file.name.lower().endswith(archives.SUFFIXES)]
-        cure = f"Pass the archive {packed[0]} itself." if packed else "Pass a folder or an archive of images."
+        hint = f"Pass the archive {packed[0]} itself." if packed else "Pass a folder or an archive of images."
         kinds = collections.Counter(posixpath.splitext(file.name)[1].lower() for file in survey.files)
         seen = some(f"{count:,} {suffix or 'with no extension'}" for suffix, count in kinds.most_common())
-        return f"The source {source_name} holds no images, but files: {seen}. {' '.join(survey.notes) or cure}"
+        return f"The source {source_name} holds no images, but files: {seen}. {' '.join(survey.notes) or hint}"
     if not survey.findings:
         return f"{source_name} holds no files of the layout that the config asks for. Check data.layout."
     lines = sorted(survey.findings.items(), key=lambda item: not item[1].is_near)
-    ways = [f"{name}: {finding.seen}. {finding.cure}".rstrip() for name, finding in lines] + survey.notes
+    ways = [f"{name}: {finding.seen}. {finding.hint}".rstrip() for name, finding in lines] + survey.notes
     return f"No {survey.task.truth}s were found in {source_name}. The ways to give them:" + "".join(
         f"\n  {printable(way)}" for way in ways
     )

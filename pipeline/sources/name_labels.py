@@ -13,7 +13,7 @@ USUAL_PATTERN = r"^(.+?)[._ -]*\d+\.\w+$"
 
 
 def examine(survey: Survey) -> Finding:
-    cure = "Set data.label_pattern to a regular expression whose first group takes the class from a file's name."
+    hint = "Set data.label_pattern to a regular expression whose first group takes the class from a file's name."
     pattern = re.compile(survey.data.label_pattern or USUAL_PATTERN)
     # The suggestion needs only a sample, and a long name would make its pattern slow.
     step = 1 if survey.data.label_pattern else len(survey.pictures) // 1000 + 1
@@ -22,11 +22,11 @@ def examine(survey: Survey) -> Finding:
         matches = list(map(pattern.search, names))
         if any(map(_label, matches)):
             return Finding("data.label_pattern is set", read=functools.partial(_read, survey, matches))
-        return Finding(f"data.label_pattern matches no file's name, such as {names[0]}", cure)
+        return Finding(f"data.label_pattern matches no file's name, such as {names[0]}", hint)
     labels = sorted({label for name in names if (label := _label(pattern.search(name[:256]))) and label[0].isalpha()})
     if 1 < len(labels) <= len(names) / 2:
-        return Finding(f"the files' names start with {some(labels)}", f"{cure} Here: '{USUAL_PATTERN}'", is_near=True)
-    return Finding("data.label_pattern is not set", cure)
+        return Finding(f"the files' names start with {some(labels)}", f"{hint} Here: '{USUAL_PATTERN}'", is_near=True)
+    return Finding("data.label_pattern is not set", hint)
 
 
 def _label(match: re.Match[str] | None) -> str | None:

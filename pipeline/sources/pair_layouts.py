@@ -1,4 +1,4 @@
-"""The layouts of pairs and of masks: two folders, marked names in one folder, or two pictures in one file."""
+"""The layouts of pairs and of masks: two folders, marked names in one folder, or two images in one file."""
 
 import collections
 import functools
@@ -34,7 +34,7 @@ def examine_two_folders(survey: Survey) -> Finding:
     for side, key, given in ((INPUT, "input", data.input_folder), (TARGET, "target", data.target_folder)):
         if given and side not in found:
             known = some(sorted(map(show_folder, folders)), 8)
-            return Finding(f"data.{key}_folder is {given}, but the pictures are in {known}", FOLDER_CURE, is_near=True)
+            return Finding(f"data.{key}_folder is {given}, but the images are in {known}", FOLDER_CURE, is_near=True)
     # One side may have no name of its own, as CamVid's train/ beside trainannot/.
     unnamed_side = TARGET if data.input_folder else INPUT
     attempts = [sided]
@@ -82,8 +82,8 @@ def examine_marked_names(survey: Survey) -> Finding:
 
 def examine_side_by_side(survey: Survey) -> Finding:
     if any(finding.read or finding.is_near for finding in survey.findings.values()):
-        cure = "If each file does hold two pictures side by side, set data.layout=side_by_side."
-        return Finding("the files seem to be halves of pairs", cure)
+        hint = "If each file does hold two images side by side, set data.layout=side_by_side."
+        return Finding("the files seem to be halves of pairs", hint)
     return Finding("no file has a partner", read=functools.partial(_read_side_by_side, survey))
 
 
@@ -134,7 +134,7 @@ def _read_folders(halves: list[Half], sided: dict[Folder, SidedFolder], survey: 
         contents.rejected += [Rejection(p.file.name, p.id, "", "not in an A or B folder") for p in others]
     elif others:
         where = some(show_folder(picture.folder) for picture in others)
-        contents.notes.append(f"{len(others):,} pictures in {where} are on neither side, and were passed over.")
+        contents.notes.append(f"{len(others):,} images in {where} are on neither side, and were passed over.")
     # Pascal VOC keeps the photos of all its tasks in one folder, and has masks for a few.
     is_voc = any(name.lower().startswith("segmentation") for each in sided.values() for name in each.series)
     is_voc &= any("JPEGImages" in folder for folder in sided)
@@ -195,7 +195,7 @@ def _twin_endings(wholes: list[Half]) -> list[str]:
 
 
 def _read_side_by_side(survey: Survey) -> Contents:
-    contents = Contents(reading=f"two pictures side by side in each file, the input on the {survey.data.input_side}")
+    contents = Contents(reading=f"two images side by side in each file, the input on the {survey.data.input_side}")
     places = find_places((picture.folder for picture in survey.pictures), survey.data)
     has_splits = any(place.split for place in places.values())
     starts = id_starts({folder: place for folder, place in places.items() if place.split or not has_splits})

@@ -8,12 +8,12 @@ import posixpath
 import time
 
 from configs.addresses import is_url
-from configs.errors import InputError, suggest
+from configs.errors import InputError, flag, suggest
 from configs.schema import Config
-from pipeline.files import storage
+from pipeline.files import checksums, storage
 from pipeline.files.listing import Stamp, stamp_of
 from pipeline.formats import recognition
-from pipeline.sources import archives, checksums, download
+from pipeline.sources import archives, download
 from pipeline.sources.items import ChangedError, Contents, SourceFile, is_clutter
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.survey import Survey
@@ -69,7 +69,9 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
     if source.is_synthetic:
         own_kind, blocks = SYNTHETIC[source.name]
         if own_kind != kind:
-            raise InputError(f"{source.name} holds {own_kind}, but the config needs {kind}. Pass another --source.")
+            raise InputError(
+                f"{source.name} holds {own_kind}, but the config needs {kind}. Pass another {flag('source')}."
+            )
         return Contents(blocks=blocks(), reading=f"synthetic examples from {source.name}")
     survey = Survey(config, scratch, source.files)
     if not survey.task.layouts:
@@ -98,7 +100,7 @@ def _locate_folder(folder: str, outputs: tuple[str, ...]) -> Source:
     entries = [e for e in storage.list_files(folder) if not is_clutter(e.name) and not e.name.startswith(inner)]
     if not entries:
         problem = "is empty" if os.path.isdir(folder) else "does not exist"
-        raise InputError(f"The source {folder} {problem}. Pass a folder, an archive or a URL with --source.")
+        raise InputError(f"The source {folder} {problem}. Pass a folder, an archive or a URL with {flag('source')}.")
     start = storage.join(folder, "")
     paths = [start + entry.name for entry in entries]
     found = checksums.of_entries(folder, entries, paths, listed_at)

@@ -17,7 +17,7 @@ SPLIT_WORDS = (
     | dict.fromkeys(("holdout", "testset", "testdata"), "test")
     | dict.fromkeys(("pred", "predict", "prediction", "predictions", "unlabeled", "unlabelled"), UNLABELLED)
 )
-# Words that say nothing about what a picture shows.
+# Words that say nothing about what an image shows.
 FILLERS = frozenset(
     {"set", "sets", "data", "dataset", "split", "dir", "folder", "files", "image", "images", "img", "imgs", "photos"}
     | {"pictures", "jpg", "jpeg", "png", "tif", "v", "stage", "stg", "part", "batch", "fold", "public", "single"}

@@ -21,7 +21,7 @@ class Finding(NamedTuple):
     """Whether a layout fits, and why."""
 
     seen: str
-    cure: str = ""  # What would make it fit.
+    hint: str = ""  # What would make it fit.
     read: Callable[[], Contents] | None = None  # None where it doesn't fit.
     is_near: bool = False  # It doesn't fit, but the source seems meant for it.
 

@@ -1,4 +1,4 @@
-"""The layout whose labels are in a table beside the pictures, or in one for each split."""
+"""The layout whose labels are in a table beside the images, or in one for each split."""
 
 import collections
 import functools
@@ -8,18 +8,18 @@ from configs.errors import InputError
 from pipeline.sources import class_folders
 from pipeline.sources.folders import Picture, some
 from pipeline.sources.groups import is_id_title
+from pipeline.sources.image_tables import TABLE_NAME, PictureTable, find_tables
 from pipeline.sources.items import Contents, Rejection
 from pipeline.sources.label_columns import LabelColumns, choose_columns, quoted, read_labels, suggest_separator
 from pipeline.sources.labelling import Labelled, add_labelled, id_starts, without_placeholders
-from pipeline.sources.picture_tables import TABLE_NAME, PictureTable, find_tables
 from pipeline.sources.splits import UNLABELLED, find_places
 from pipeline.sources.survey import Finding, Survey
 
-CURE = "Put a CSV beside the images, with a column of file names and a column called `label`."
+HINT = "Put a CSV beside the images, with a column of file names and a column called `label`."
 
 
 class _Entry(NamedTuple):
-    """What one row says about one picture."""
+    """What one row says about one image."""
 
     where: str
     split: str | None
@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
 
 def examine(survey: Survey) -> Finding:
     tables, problems = find_tables(survey, survey.pictures)
-    has_rival = (rival := survey.findings.get("class_folders")) is not None and rival.read is not None
+    has_rival = (served_model := survey.findings.get("class_folders")) is not None and served_model.read is not None
     for problem in problems:
         if not has_rival:
             raise InputError(problem)
@@ -38,14 +38,14 @@ def examine(survey: Survey) -> Finding:
     ranked = sorted((t for t in tables if t.open_columns), key=lambda t: ("train" not in t.splits, "test" in t.splits))
     if not ranked:
         if tables:
-            return Finding(f"{some(table.name for table in tables)} lists files, but no labels", CURE)
+            return Finding(f"{some(table.name for table in tables)} lists files, but no labels", HINT)
         if others := survey.named(TABLE_NAME):
-            seen = f"no column of {some(file.name for file in others)} names the pictures"
-            return Finding(seen, f"{CURE} data.file_column names the first.", is_near=True)
-        return Finding("there is no table", CURE)
+            seen = f"no column of {some(file.name for file in others)} names the images"
+            return Finding(seen, f"{HINT} data.file_column names the first.", is_near=True)
+        return Finding("there is no table", HINT)
     choices = [(table, choose_columns(table.table, table.open_columns, survey.data)) for table in ranked]
     lead, chosen = max(choices, key=lambda choice: choice[1] is not None and choice[1].is_sure)
-    seen = f"{lead.name} names the pictures, and has the columns {quoted(lead.table.header, 30)}"
+    seen = f"{lead.name} names the images, and has the columns {quoted(lead.table.header, 30)}"
     if has_rival:
         if _repeats_folders(lead, chosen, survey):
             if not (chosen and _labels_more(tables, chosen, survey)):
@@ -57,8 +57,8 @@ def examine(survey: Survey) -> Finding:
                 survey.doubt(f"{seen}. If it has the labels, set data.label_column; if not, data.layout=class_folders.")
             return Finding(seen)
     if chosen is None:
-        cure = "Name the label's column in data.label_column, or list the flag columns there."
-        return Finding(f"{seen}, but which holds the labels is not clear", cure, is_near=True)
+        hint = "Name the label's column in data.label_column, or list the flag columns there."
+        return Finding(f"{seen}, but which holds the labels is not clear", hint, is_near=True)
     if chosen.are_flags and not survey.data.label_column:  # A split may lack the column of a class that it lacks.
         alike = [other for _, other in choices if other and other.are_flags and set(other.titles) & set(chosen.titles)]
         chosen = chosen._replace(titles=tuple(dict.fromkeys(title for other in alike for title in other.titles)))
@@ -95,7 +95,7 @@ def add_columns(contents: Contents, survey: Survey) -> None:
 
 
 def _repeats_folders(table: PictureTable, chosen: LabelColumns | None, survey: Survey) -> bool:
-    """Whether the table sorts the pictures just as the class folders do, whatever it calls the classes."""
+    """Whether the table sorts the images just as the class folders do, whatever it calls the classes."""
     classed = class_folders.sort_folders(survey).classed
     places = [classed.get(found[0].folder) if len(found) == 1 else None for found in table.found]
     columns: list[list[object]] = [list(read_labels(table.table, chosen, survey.data))] if chosen else []
@@ -132,14 +132,14 @@ def _read(survey: Survey, tables: list[PictureTable], chosen: LabelColumns) -> C
                 labelled.setdefault(table.name, set()).add(found[0])
             else:
                 contents.lost.update(names)
-                problem = f"may mean {some(picture.file.name for picture in found)}" if found else "names no picture"
+                problem = f"may mean {some(picture.file.name for picture in found)}" if found else "names no image"
                 contents.rejected.append(Rejection(text or where, text or where, split or "", f"{where}, {problem}"))
         if table.name in labelled and not chosen.are_flags:
             absent = read_labels(table.table._replace(rows=table.missing), chosen, survey.data)
             contents.lost.update(name for names in absent for name in names or ())
         for line, cells in table.missing if table.name in labelled else ():
             where, text = f"{table.name}, line {line}", cells[table.file_column]
-            contents.rejected.append(Rejection(text or where, text or where, "", f"{where}, names no picture"))
+            contents.rejected.append(Rejection(text or where, text or where, "", f"{where}, names no image"))
     _refuse_rivals(labelled)
     contents.reading = f"labels from {some(labelled or (table.name for table in tables))}, {chosen}"
     found_labels = without_placeholders(_collect(entries, listed, list(labelled), contents, survey), contents)
@@ -157,7 +157,7 @@ def _refuse_rivals(labelled: dict[str, set[Picture]]) -> None:
     for name, pictures in labelled.items():
         others = [owners[picture] for picture in pictures if picture in owners]
         if others and 2 * len(others) > min(len(pictures), len(labelled[others[0]])):
-            raise InputError(f"{others[0]} and {name} label the same pictures. Choose with data.label_table.")
+            raise InputError(f"{others[0]} and {name} label the same images. Choose with data.label_table.")
         owners |= dict.fromkeys(pictures, name)
 
 
@@ -199,17 +199,17 @@ def _add_notes(contents: Contents, chosen: LabelColumns, survey: Survey) -> None
             f"The {chosen} is taken for the label, as there is no other. data.label_column confirms it."
         )
     if contents.truth == "labels" and (bare := sum(not example.labels for example in contents.examples)):
-        contents.notes.append(f"{bare:,} rows have no label set. They count as pictures of none of the classes.")
+        contents.notes.append(f"{bare:,} rows have no label set. They count as images of none of the classes.")
     if chosen.are_flags or contents.truth == "labels" or survey.data.label_separator is not None:
         return
-    cure = "If each cell is one class, set data.label_separator=false."
+    hint = "If each cell is one class, set data.label_separator=false."
     if listed := next((name for name in contents.classes if name[0] + name[-1] in ("[]", "{}")), None):
         survey.doubt(
             f'`{listed}` looks like a list of tags. Write every cell as ["a", "b"], '
-            f"or as a|b with data.label_separator. {cure}"
+            f"or as a|b with data.label_separator. {hint}"
         )
     elif separator := suggest_separator(contents.classes):
         example = next(name for name in contents.classes if separator in name)
         survey.doubt(
-            f"`{example}` looks like a list of tags. If it is, add --set='data.label_separator=\"{separator}\"'. {cure}"
+            f"`{example}` looks like a list of tags. If it is, add --set='data.label_separator=\"{separator}\"'. {hint}"
         )

@@ -1,4 +1,4 @@
-"""Reads the text of a CSV, TSV or JSON Lines file about pictures into a header and rows. Every value stays text."""
+"""Reads the text of a CSV, TSV or JSON Lines file about images into a header and rows. Every value stays text."""
 
 import collections
 import csv
@@ -130,7 +130,7 @@ def _find_start(rows: list[Row], names_picture: Callable[[str], bool]) -> tuple[
     width = collections.Counter(map(len, head)).most_common(1)[0][0]
     column = max(hits, key=lambda column: (len(hits[column]), not min(hits[column]).isdigit()), default=0)
     first = next((n for n, cells in enumerate(head) if column < len(cells) and cells[column] in hits[column]), None)
-    # Above the first picture lie titles, the header, and rows whose files are missing.
+    # Above the first image lie titles, the header, and rows whose files are missing.
     full = [n for n, cells in enumerate(head[:first]) if len(cells) > column and len(cells) >= min(2, width)]
     titled = [n for n in full if not _looks_like_data(head[n][column], hits[column])]
     if not titled:

@@ -1,4 +1,4 @@
-"""The layout of existing TFRecords of encoded images. Each picture is unpacked to a file, one record at a time."""
+"""The layout of existing TFRecords of encoded images. Each image is unpacked to a file, one record at a time."""
 
 import collections
 import dataclasses
@@ -23,7 +23,7 @@ from pipeline.sources.survey import Finding, Survey
 
 RECORD_NAME = re.compile(r"(\.(tfrecords?|tfrec|records?)([-_.]\d+)?|\d-of-\d+)(\.gz)?$", re.IGNORECASE)
 IMAGE_KEY, NAME_KEY, TEXT_KEY = "image/encoded", "image/filename", "image/class/text"
-CURE = "Name the features in data.image_key and data.label_key."
+HINT = "Name the features in data.image_key and data.label_key."
 
 Features = dict[str, list[Any]]
 
@@ -40,10 +40,10 @@ def examine(survey: Survey) -> Finding | None:
         return Finding(str(error).rstrip("."), is_near=not survey.pictures)
     if not all(key in first for key in keys):
         seen = f"{file.name} has the features {some(sorted(first), 30) or 'none'}, not {' and '.join(keys)}"
-        return Finding(seen, CURE, is_near=not survey.pictures)
+        return Finding(seen, HINT, is_near=not survey.pictures)
     if not _is_picture(first[keys[0]]):
-        seen = f"{keys[0]} in {file.name} is not an encoded picture"
-        return Finding(seen, f"Store JPEG or PNG bytes, not raw pixels. {CURE}", is_near=not survey.pictures)
+        seen = f"{keys[0]} in {file.name} is not an encoded image"
+        return Finding(seen, f"Store JPEG or PNG bytes, not raw pixels. {HINT}", is_near=not survey.pictures)
     return Finding(f"{file.name} holds {' and '.join(keys)}", read=functools.partial(_unpack, files, *keys, survey))
 
 
@@ -89,7 +89,7 @@ class _Unpacker:
 
 
 def _unpack(files: list[SourceFile], image_key: str, label_key: str, survey: Survey) -> Contents:
-    contents = Contents(reading=f"TFRecords, with pictures in `{image_key}` and labels in `{label_key}`")
+    contents = Contents(reading=f"TFRecords, with images in `{image_key}` and labels in `{label_key}`")
     unpacker, group = _Unpacker(survey), survey.data.group_column
     found: list[Labelled] = []
     texts: dict[str, set[str]] = collections.defaultdict(set)
@@ -98,7 +98,7 @@ def _unpack(files: list[SourceFile], image_key: str, label_key: str, survey: Sur
         split = _split_of(file, survey)
         for number, features in enumerate(_read(file, survey)):
             where = f"{file.name}#{number}"
-            # A picture's own name stays the same when the records are sharded anew.
+            # An image's own name stays the same when the records are sharded anew.
             name = posixpath.splitext(_text(features[NAME_KEY][0]))[0] if features.get(NAME_KEY) else ""
             name = name or f"{plain_text(file.base_name)}#{number}"
             seen[split, name] += 1
@@ -120,7 +120,7 @@ def _unpack(files: list[SourceFile], image_key: str, label_key: str, survey: Sur
                 pair = saved, unpacker.save(f"{where} ({label_key})", labels[0])
                 contents.examples.append(FileExample(name, split, pair, columns=columns))
             else:
-                raise InputError(f"{where} has numbers in {label_key}, not an encoded picture. {CURE}")
+                raise InputError(f"{where} has numbers in {label_key}, not an encoded image. {HINT}")
     contents.examples = in_order(contents.examples)
     return _add_classes(contents, without_placeholders(found, contents), texts, survey) if found else contents
 
@@ -145,7 +145,7 @@ def _add_classes(contents: Contents, found: list[Labelled], texts: dict[str, set
 
 def _label_names(labels: list[Any], where: str, key: str) -> tuple[str, ...]:
     if any(isinstance(label, float) and not label.is_integer() for label in labels):
-        raise InputError(f"{where} has {labels[0]:g} in {key}, which is not a class. {CURE}")
+        raise InputError(f"{where} has {labels[0]:g} in {key}, which is not a class. {HINT}")
     if len(labels) > 2 and set(labels) <= {0, 1}:  # A flag for each class.
         return tuple(str(number) for number, flag in enumerate(labels) if flag)
     return tuple(_text(int(label) if isinstance(label, float) else label) for label in labels)

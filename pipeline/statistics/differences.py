@@ -1,4 +1,4 @@
-"""Whether two models differ beyond noise. Both answered the same examples, so what is tested is each one's change."""
+"""Whether two models differ significantly. Both answered the same examples, so what is tested is each one's change."""
 
 import math
 from collections.abc import Callable

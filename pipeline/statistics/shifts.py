@@ -20,7 +20,7 @@ class Moments(BaseModel):
 
 
 class Shift(NamedTuple):
-    size: float  # The distance between the means, in deviations of one example.
+    size: float  # The distance between the means, in standard deviations of one example.
     chance: float
 
 

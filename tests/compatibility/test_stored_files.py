@@ -89,12 +89,12 @@ def test_a_root_on_frozen_features_is_served_and_resumed(facts):
 
 @since_searches
 def test_a_search_goes_on_and_its_best_trial_is_served_without_training(calls):
-    before = searches.read("search")
+    before = searches.Search.load("search")
     said = call("pipeline.run", "--config=search/tuning/best.yaml", "--root=search").succeeded().text
     assert before.best.run in said and len(list(Path("search/model").iterdir())) == 2
     calls.clear()
     call("pipeline.tune", "--config=table.yaml", "--root=search", "--trials=3").succeeded()
-    assert (searches.read("search").trials[:2], len(calls)) == (before.trials, 1)
+    assert (searches.Search.load("search").trials[:2], len(calls)) == (before.trials, 1)
 
 
 @since_searches

@@ -56,7 +56,7 @@ def test_a_file_gives_the_same_config_however_it_was_saved(content):
         ("base: facade\n", "Did you mean facades?"),
         ("seed: 1\n", "names no model"),
         ("base: pairs\nformat_version: 3\n", "Upgrade Shardline"),
-        ("base: pairs\nseed: &loop [*loop]\n", "expands to over"),
+        ("base: pairs\nseed: &loop [*loop]\n", "nested over 32"),
         ("base: pairs\n" + "#" * 300_000, "too large"),
     ],
     ids=lambda value: str(value)[:20],

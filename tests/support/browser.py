@@ -32,7 +32,7 @@ def resize(page, width, height=800):
 
 
 def layout_faults(page):
-    """A page that scrolls sideways, numbers that wrap, and pictures that did not load."""
+    """A page that scrolls sideways, numbers that wrap, and images that did not load."""
     return page.execute_script(
         """
         const faults = [], root = document.documentElement;

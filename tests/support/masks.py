@@ -1,15 +1,16 @@
-"""Grey pictures with a thin, rare foreground, as from a microscope."""
+"""Grey images with a thin, rare foreground, as from a microscope."""
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from tests.support import backbones, photos
 from tests.support.pictures import write
 
 VOID = 7
 
 
 def fibres(folder, height=60, width=80, **splits):
-    """`splits` give the counts of pictures. Each mask holds 0 and 1, and its top rows VOID, which is to be ignored."""
+    """`splits` give the counts of images. Each mask holds 0 and 1, and its top rows VOID, which is to be ignored."""
     files, random = {}, np.random.default_rng(0)
     for split, count in splits.items():
         for number in range(count):
@@ -21,3 +22,10 @@ def fibres(folder, height=60, width=80, **splits):
             mask[:4] = VOID
             files[f"{split}/masks/{number}.png"] = mask
     return write(folder, files)
+
+
+def small(preset="masks", backbone=backbones.dinov2, steps=40):
+    settings = {"data.size": "[48,64]", "data.channels": 1, "data.ignore_label": VOID, "model.width": 8}
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    kept = [flag for flag in photos.small(preset, backbone, steps=steps) if "size" not in flag]
+    return [*kept, *flags, "--batch_size=4", "--source=source"]

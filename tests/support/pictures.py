@@ -1,4 +1,4 @@
-"""Small pictures and sources for tests."""
+"""Small images and sources for tests."""
 
 import io
 import json

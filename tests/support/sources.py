@@ -36,7 +36,7 @@ def names(*patterns, count=3):
 
 
 def read(pictures, preset="photos", texts=None, **keys):
-    """Only `texts`, by name, are written to disk: a layout never opens a picture."""
+    """Only `texts`, by name, are written to disk: a layout never opens an image."""
     texts = {name: text if isinstance(text, bytes) else text.encode() for name, text in (texts or {}).items()}
     with tempfile.TemporaryDirectory(dir=".") as folder:
         write(folder, {name: b"" for name in pictures if Path(name).suffix.lower() not in SUFFIXES} | texts)

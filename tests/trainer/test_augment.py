@@ -188,7 +188,7 @@ def test_a_mask_moves_with_its_picture_and_is_never_blended_recoloured_or_cut_ou
     assert set(np.unique(result)) == ({1, 4, 9, 255} if fill == "constant" else {1, 4, 9})
     moved = apply(cutout_pixels=0, **dict.fromkeys(COLOURS, 0))
     agrees = np.isclose(moved["image"], np.where(moved["mask"] == 255, 0, moved["mask"]) / 10, atol=0.14)
-    assert agrees.mean() > 0.93  # All but the borders, where the picture is blended.
+    assert agrees.mean() > 0.93  # All but the borders, where the image is blended.
     assert (moved["mask"].numpy() != mask).mean() > 0.4
 
 

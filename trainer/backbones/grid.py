@@ -12,7 +12,7 @@ RESNET_CELL = 16  # The stride of its third stage.
 
 
 class Grid:
-    """A cell is about one patch of DINOv2, or 16 pixels for a ResNet. The cells cover the picture exactly."""
+    """A cell is about one patch of DINOv2, or 16 pixels for a ResNet. The cells cover the image exactly."""
 
     def __init__(self, name: str, image_shape: tuple[int, ...]) -> None:
         published = Published(pretrained.find(name))

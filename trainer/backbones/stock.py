@@ -57,7 +57,7 @@ def warn_of_dark_pictures(model: Model) -> None:
     if starved:
         log.warning(
             f"The layer {printable(starved[0].name)} ({type(starved[0]).__name__}) expects pixels in 0-255, but gets "
-            "them in 0-1, so its network sees near-black pictures. Put keras.layers.Rescaling(255.0) before that "
+            "them in 0-1, so its network sees near-black images. Put keras.layers.Rescaling(255.0) before that "
             "network. See docs/backbones.md."
         )
 

@@ -50,10 +50,10 @@ def resolve_tpu(tpu: Tpu) -> Any:
 
 def no_tpu(tpu: Tpu, cause: object) -> InputError:
     first_line = str(cause).strip().partition("\n")[0].rstrip(".")
-    cure = "Check --tpu, run `shardline doctor`, or remove --use_tpu."
+    hint = "Check --tpu, run `shardline doctor`, or remove --use_tpu."
     if not tpu.is_local and "://" not in tpu.address:
-        cure += " A name works only from a Compute Engine VM in the TPU's zone; elsewhere pass --tpu=grpc://HOST:8470."
-    return InputError(f"TensorFlow finds no TPU at {tpu.address}: {first_line}. {cure}")
+        hint += " A name works only from a Compute Engine VM in the TPU's zone; elsewhere pass --tpu=grpc://HOST:8470."
+    return InputError(f"TensorFlow finds no TPU at {tpu.address}: {first_line}. {hint}")
 
 
 @contextlib.contextmanager
@@ -68,9 +68,9 @@ def explained_failures(dataset: Dataset, recipe: Recipe) -> Iterator[None]:
     except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
         raise connection_lost(error.message.strip().splitlines()[0]) from None
     except tf.errors.OpError:
-        dataset.verify()  # TensorFlow's own message doesn't name a damaged shard.
+        dataset.verify()  # TensorFlow's own message doesn't name a corrupt shard.
         raise
 
 
 def connection_lost(cause: str) -> StoppedError:
-    return StoppedError(f"A device or worker went away ({cause}). Run the same command again to go on.")
+    return StoppedError(f"A device or worker went away ({cause}). Run the same command again to resume.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from pipeline.console.command import STOP_SIGNALS, hidden_stderr, log
 from pipeline.dataset import Dataset
 from pipeline.machines import cluster
@@ -82,7 +82,7 @@ class StrategyEngine(Engine):
                 learner = Learner(recipe, on_cpu=self.device_type == "CPU")
             write_variables(learner.state_variables, dict(state()))
             if len(set(self._from_every_worker(supervisor.step))) > 1:
-                raise InputError("The workers found different checkpoints. Give all one shared --model_dir.")
+                raise InputError(f"The workers found different checkpoints. Give all one shared {flag('model_dir')}.")
             call = (self._replicated_call if self._strategy else self._single_call)(learner, dataset, supervisor.step)
             take_report = learner.report_taker()
 

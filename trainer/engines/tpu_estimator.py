@@ -121,7 +121,7 @@ class TpuEstimatorEngine(Engine):
             self._is_training = False
 
     def infer(self, host: BuiltModel, dataset: Dataset, split: str, batch_size: int) -> Iterator[Arrays]:
-        """Through `predict`, since pictures and whole-split metrics need every example's outputs on the host."""
+        """Through `predict`, since images and whole-split metrics need every example's outputs on the host."""
         if self._is_training:  # A second session would reset the TPU under the first, so this machine evaluates.
             yield from super().infer(host, dataset, split, batch_size)
             return

@@ -53,7 +53,7 @@ class Watchdog(contextlib.AbstractContextManager["Watchdog"]):
         try:
             print(
                 f"\nStopped: The device has stalled: no answer in train.stall_seconds={self._seconds:g}. "
-                f"{self._what_is_kept()} Run the same command again to go on, or raise that key if it was only slow.",
+                f"{self._what_is_kept()} Run the same command again to resume, or raise that key if it was only slow.",
                 file=sys.stderr,
                 flush=True,
             )

@@ -2,25 +2,30 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from pipeline.files import storage
+from pipeline.files.documents import Document
 from trainer.learning.built_model import BuiltModel, read_variables, write_variables
 from trainer.model import Arrays
 
-FORMAT_VERSION = 1
+
+class _Choices(Document):
+    HINT = "Delete it, and evaluate the run again."
+
+    weights: str
+    values: dict[str, Any]
 
 
 def restore(built: BuiltModel, model_dir: str, step: int) -> bool:
     """Whether the weights in `built` are now calibrated, or have no need to be."""
     if not built.calibrated:
         return True
-    cure = "Delete it, and evaluate the run again."
-    document = storage.read_json(_path(built, model_dir, step), newest_version=FORMAT_VERSION, cure=cure)
-    if document is None or document.get("weights") != weights_digest(built):  # The step may have been trained again.
+    stored = _Choices.load(model_dir, _name(built, step))
+    if stored is None or stored.weights != weights_digest(built):  # The step may have been trained again.
         return False
-    write_variables(built.calibrated, {key: np.array(value, np.float32) for key, value in document["values"].items()})
+    write_variables(built.calibrated, {key: np.array(value, np.float32) for key, value in stored.values.items()})
     return True
 
 
@@ -31,13 +36,12 @@ def calibrate(built: BuiltModel, model_dir: str, step: int, read_val: Callable[[
     if read_val:
         built.model.calibrate(read_val)
     values = {key: value.tolist() for key, value in read_variables(built.calibrated).items()}
-    document = {"format_version": FORMAT_VERSION, "weights": weights_digest(built), "values": values}
-    storage.write_json(_path(built, model_dir, step), document)
+    _Choices(weights=weights_digest(built), values=values).save(model_dir, _name(built, step))
 
 
-def _path(built: BuiltModel, model_dir: str, step: int) -> str:
+def _name(built: BuiltModel, step: int) -> str:
     views = built.config.evaluate.test_time_augmentation
-    return storage.join(model_dir, "calibrations", f"{step}.json" if views == "none" else f"{step}-{views}.json")
+    return f"calibrations/{step}.json" if views == "none" else f"calibrations/{step}-{views}.json"
 
 
 def weights_digest(built: BuiltModel) -> str:

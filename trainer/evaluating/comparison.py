@@ -108,7 +108,7 @@ def _paired(built: BuiltModel, old: Scores, new: Scores, groups: np.ndarray | No
     if built.config.evaluate.kid and new.count > 2:
         before, after = (Series.mean_of(side.distances.kid_shares()) for side in (old, new))
         whole = differences.between("kid", False, before, after, np.arange(len(new.distances.kid_shares())))
-        found["kid"] = whole._replace(better=None, worse=None)  # One picture has no KID.
+        found["kid"] = whole._replace(better=None, worse=None)  # One image has no KID.
     return found
 
 

@@ -11,7 +11,7 @@ from pipeline.artifacts import evaluations, metric_text, run_files
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from trainer.engines.base import Engine
-from trainer.evaluating import calibration, findings, picture_distances
+from trainer.evaluating import calibration, findings, image_distances
 from trainer.evaluating.scores import Scores, tally
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays, Summary
@@ -32,7 +32,7 @@ class Evaluator:
     def __init__(
         self, host: BuiltModel, engine: Engine, dataset: Dataset, model_dir: str, split: str, batch_size: int | None
     ) -> None:
-        picture_distances.check(host)
+        image_distances.check(host)
         self.host = host
         self.last: Evaluation | None = None
         self._engine, self._dataset, self._model_dir, self._split = engine, dataset, model_dir, split
@@ -79,7 +79,7 @@ class Evaluator:
     def score_test(self, step: int, pictures: Dataset) -> None:
         """Once for each set of weights. Nothing that chooses or judges a model reads the result."""
         judged = evaluations.read(self._model_dir)
-        known = judged and evaluations.read_closing_test(self._model_dir, judged)
+        known = judged and evaluations.read_final_test(self._model_dir, judged)
         if judged and known and (known.data_digest, known.headline) == (judged.data_digest, judged.headline):
             _log(known)
         else:

@@ -86,7 +86,7 @@ def write(
 
 def _tries(built: BuiltModel, model_dir: str, split: str) -> int:
     """For Bonferroni's correction: the checkpoints that the split chose among. Calibrating on it counts as two."""
-    rows = History.load(model_dir).evaluations if built.config.export.checkpoint != "last" and split == "val" else ()
+    rows = History.until(model_dir).evaluations if built.config.export.checkpoint != "last" and split == "val" else ()
     return max(2, sum(row["split"] == split for row in rows))
 
 

@@ -53,5 +53,5 @@ def loaded(folder: str) -> Iterator[LoadedExport]:
             known = description["step"], Schema.from_json(description["schema"]), build_config(description["config"])
             export = LoadedExport(folder, scratch, *known, tf.saved_model.load(scratch), description.get("outputs", {}))
         except (KeyError, OSError, ValueError, IndexError, tf.errors.OpError) as error:
-            raise InputError(f"The export {folder} does not load ({error}). {exports.CURE}") from None
+            raise InputError(f"The export {folder} does not load ({error}). {exports.HINT}") from None
         yield export

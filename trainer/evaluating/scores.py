@@ -11,7 +11,7 @@ from pipeline import tasks
 from pipeline.artifacts.evaluations import Interval, Metrics
 from pipeline.statistics import intervals, randomization
 from pipeline.tasks.base import Task
-from trainer.evaluating import picture_distances
+from trainer.evaluating import image_distances
 from trainer.learning.built_model import METRIC_PREFIX, TRUTH_PREFIX, BuiltModel
 from trainer.model import Arrays, Measure, Results, Summary
 
@@ -28,7 +28,7 @@ class Scores:
     measured: list[tuple[Measure, Arrays]]
     kept: Arrays  # By the task. Like `sketches`, it is empty unless intervals were wanted.
     sketches: Arrays  # Of examples that are evenly spread.
-    distances: picture_distances.Tally
+    distances: image_distances.Tally
     summarized: list[str]  # The metrics that came from the model's summarize().
     given_intervals: dict[str, Interval]  # Of metrics that cannot be worked out again for other examples.
     groups: np.ndarray | None = None  # A number for each example, if some belong together.
@@ -94,7 +94,7 @@ def tally(
     wants_intervals: bool = False,
 ) -> tuple[Scores, Summary]:
     model, stride = built.model, _stride(count)
-    measures, distances = model.measures(), picture_distances.Tally(built, count)
+    measures, distances = model.measures(), image_distances.Tally(built, count)
     sketches, means, kept, *measured = (Columns(n) for n in (math.ceil(count / stride), *[count] * (2 + len(measures))))
 
     def tallied() -> Iterator[Arrays]:

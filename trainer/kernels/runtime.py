@@ -12,6 +12,7 @@ from typing import Any
 
 from configs.errors import InputError
 from pipeline.console.command import hidden_stderr, is_verbose
+from pipeline.formats.charts import import_matplotlib
 from pipeline.machines import cluster
 from pipeline.machines.allocator import keep_freed_memory, kept_for_good
 from pipeline.machines.tpus import ESTIMATOR_GENERATIONS, Tpu
@@ -70,19 +71,6 @@ def _set_variables(tpu: Tpu | None) -> None:
         os.environ.setdefault("PJRT_DEVICE", "TPU")
         os.environ.setdefault("NEXT_PLUGGABLE_DEVICE_USE_C_API", "true")
         os.environ.setdefault("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", importlib.import_module("libtpu").get_library_path())
-
-
-def import_matplotlib() -> None:
-    """Its import fails if MPLBACKEND names a backend that is not installed, as Colab's does outside its kernel."""
-    if "matplotlib" in sys.modules or "MPLBACKEND" not in os.environ:
-        return
-    backend = os.environ.pop("MPLBACKEND")
-    try:
-        import matplotlib
-    finally:
-        os.environ["MPLBACKEND"] = backend
-    with contextlib.suppress(ValueError):  # We draw with no backend, but the caller's own plots need theirs.
-        matplotlib.rcParams["backend"] = backend
 
 
 def _import_tensorflow() -> Any:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from configs.schema import Config
 from pipeline import tasks
 from pipeline.fields import Field
@@ -82,7 +82,7 @@ class BuiltModel:
             if stored.get(key) != own.get(key):
                 raise InputError(
                     f"The checkpoint holds a different model: {key} is {stored.get(key, 'absent')} there but "
-                    f"{own.get(key, 'absent')} here. Restore the model's file, or choose another --model_dir."
+                    f"{own.get(key, 'absent')} here. Restore the model's file, or choose another {flag('model_dir')}."
                 )
 
     def fields_of(self, outputs: Tensors) -> dict[str, Field]:

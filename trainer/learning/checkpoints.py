@@ -10,7 +10,7 @@ import tempfile
 import numpy as np
 import tensorflow as tf
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from pipeline.artifacts.history import History
 from pipeline.artifacts.saved_run import CHECKPOINT_FILE, checkpoint_steps
 from pipeline.console.command import log
@@ -63,7 +63,7 @@ class Checkpoints:
         self.damaged.discard(step)
 
     def keep_only(self, newest: int, best: int | None, *others: int | None) -> None:
-        """Points the `checkpoint` file at the newest, then removes the rest, with any unfinished or damaged ones."""
+        """Points the `checkpoint` file at the newest, then removes the rest, with any unfinished or corrupt ones."""
         steps = self.steps()
         kept = [step for step in steps if step in steps[-newest:] or step in (best, *others)]
         lines = [f'model_checkpoint_path: "model.ckpt-{kept[-1]}"\n']
@@ -78,10 +78,11 @@ class Checkpoints:
             try:
                 return self.load(step)
             except DamagedCheckpointError as error:
-                log.warning("The checkpoint of step %d is damaged (%s). Trying the one before it.", step, error)
+                log.warning("The checkpoint of step %d is corrupt (%s). Trying the one before it.", step, error)
                 self.damaged.add(step)
         raise InputError(
-            f"Every checkpoint in {self.model_dir} is damaged. Restore a copy, or start again in another --model_dir."
+            f"Every checkpoint in {self.model_dir} is corrupt. "
+            f"Restore a copy, or start again in another {flag('model_dir')}."
         )
 
     def load(self, step: int) -> State:
@@ -110,14 +111,14 @@ class Checkpoints:
 def chosen_state(model_dir: str, choice: str) -> State:
     """What a run ships: `choice` is a value of export.checkpoint, with the averaged weights if it has any."""
     checkpoints = Checkpoints(model_dir)
-    cure = "Use --set=export.checkpoint=last."
-    best = None if choice == "last" else History.load(model_dir).best_step(among=checkpoints.steps())
+    hint = "Use --set=export.checkpoint=last."
+    best = None if choice == "last" else History.until(model_dir).best_step(among=checkpoints.steps())
     if best is None and choice == "best":
-        raise InputError(f"{model_dir} has no best checkpoint: only evaluations on val in training choose one. {cure}")
+        raise InputError(f"{model_dir} has no best checkpoint: only evaluations on val in training choose one. {hint}")
     try:
         return averaged(_without_notes(checkpoints.load_newest() if best is None else checkpoints.load(best)))
     except DamagedCheckpointError as error:
-        raise InputError(f"The best checkpoint, of step {best}, is damaged ({error}). {cure}") from None
+        raise InputError(f"The best checkpoint, of step {best}, is corrupt ({error}). {hint}") from None
 
 
 def _without_notes(state: State) -> State:

@@ -1,1 +1,1 @@
-"""Measures of pictures and predictions that several models share."""
+"""Measures of images and predictions that several models share."""

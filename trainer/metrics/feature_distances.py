@@ -32,7 +32,7 @@ def kid_shares(predicted: np.ndarray, real: np.ndarray) -> np.ndarray:
     count, predicted, real = len(real), predicted.astype(np.float64), real.astype(np.float64)
     own = _kernel_diagonal(predicted, predicted) + _kernel_diagonal(real, real)
     across = _kernel_sums(predicted, real) + _kernel_sums(real, predicted)
-    if count == 1:  # No two pictures of one set exist, so only the biased estimate does.
+    if count == 1:  # No two images of one set exist, so only the biased estimate does.
         return np.asarray(own - across)
     within = _kernel_sums(predicted, predicted) + _kernel_sums(real, real) - own
     value = within.sum() / (count * (count - 1)) - across.sum() / count**2

@@ -10,10 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.console.command import printable
-from pipeline.formats import sheets
+from pipeline.formats import charts, sheets
 from pipeline.statistics import intervals
 from trainer.model import Arrays, Model, Results, Signature, Summary, Tensors
-from trainer.reporting import charts
 
 SAMPLES = 10
 MAX_POINTS = 10_000
@@ -100,7 +99,7 @@ class _Pca:
 
 
 def _collect(batches: Iterable[Arrays], pca: _Pca, limit: int) -> tuple[dict[str, list[Any]], np.ndarray]:
-    """The first points and pictures, and PCA's error per pixel for each of at least `limit` examples."""
+    """The first points and images, and PCA's error per pixel for each of at least `limit` examples."""
     kept: dict[str, list[Any]] = collections.defaultdict(list)
     errors: list[float] = []
     for batch in batches:

@@ -9,10 +9,10 @@ import tensorflow as tf
 from configs.errors import InputError
 from pipeline.artifacts import metric_text
 from pipeline.console.command import printable
+from pipeline.formats import charts
 from pipeline.statistics import counts, intervals
 from trainer import views
 from trainer.model import Model, Results, Summary, Tensors
-from trainer.reporting import charts
 
 MAX_CHARTED_CLASSES = 30
 
@@ -36,7 +36,7 @@ class Classifier(Model):
             raise InputError(f"{self.settings.name} is a classifier, so it needs data.kind=classes.")
         if "label" not in self.schema.kinds:
             raise InputError(
-                f"{self.settings.name} gives one label a picture, but this data does not have exactly one. "
+                f"{self.settings.name} gives one label an image, but this data does not have exactly one. "
                 "For several labels, use --config=photos."
             )
         return {"classifier": self.network(self.schema.shapes["image"], len(self.schema.classes))}
@@ -55,9 +55,9 @@ class Classifier(Model):
 
     def summarize(self, results: Results) -> Summary:
         pairs = [(batch["label"], batch["probabilities"].argmax(axis=1)) for batch in results.batches]
-        labels, guesses = map(np.concatenate, zip(*pairs, strict=True))
+        labels, predicted = map(np.concatenate, zip(*pairs, strict=True))
         classes = self.schema.classes
-        right, totals, _ = counts.by_class(labels, guesses, len(classes))
+        right, totals, _ = counts.by_class(labels, predicted, len(classes))
         accuracy = {name: right[label] / totals[label] for label, name in enumerate(classes) if totals[label]}
         listed = ", ".join(
             f"{printable(classes[label])} {show_share(right[label] / totals[label], totals[label])}"
@@ -65,7 +65,7 @@ class Classifier(Model):
         )
         return Summary(
             {f"accuracy/{name}": value for name, value in accuracy.items()},
-            {"confusion": self._draw_confusion(labels, guesses, totals - right, results.title)},
+            {"confusion": self._draw_confusion(labels, predicted, totals - right, results.title)},
             [f"Accuracy per class: {listed}{', ...' if len(accuracy) > MAX_CHARTED_CLASSES else ''}"],
         )
 
@@ -82,9 +82,9 @@ class Classifier(Model):
             )
         return tf.cast(logits, tf.float32)
 
-    def _draw_confusion(self, labels: np.ndarray, guesses: np.ndarray, errors: np.ndarray, title: str) -> bytes:
+    def _draw_confusion(self, labels: np.ndarray, predicted: np.ndarray, errors: np.ndarray, title: str) -> bytes:
         shown = np.sort(np.argsort(-errors, kind="stable")[:MAX_CHARTED_CLASSES])
-        matrix = np.array([np.bincount(guesses[labels == label], minlength=len(errors))[shown] for label in shown])
+        matrix = np.array([np.bincount(predicted[labels == label], minlength=len(errors))[shown] for label in shown])
         names = [printable(self.schema.classes[label])[:24] for label in shown]
         side = 4.5 + 0.25 * len(shown)
         figure = charts.new_figure(

@@ -16,7 +16,7 @@ LEAST_WINDOW_CELLS = 8
 
 
 class Masks(Segmenter, FrozenFeatureModel):
-    """A row of its features holds the backbone's grid and then the picture, since the decoder reads both."""
+    """A row of its features holds the backbone's grid and then the image, since the decoder reads both."""
 
     feature_dtype = "float16"  # It halves what is stored and read.
 
@@ -71,7 +71,7 @@ class Masks(Segmenter, FrozenFeatureModel):
         return batch[FEATURES][:, math.prod(self._grid_shape) :].reshape(-1, *self._image_shape)
 
     def _parts(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The grid of features, and the pictures."""
+        """The grid of features, and the images."""
         if not self.takes_features:
             return self._grid.features(self.networks["backbone"], inputs), inputs
         features, pictures = tf.split(inputs, [math.prod(self._grid_shape), math.prod(self._image_shape)], axis=1)
@@ -83,7 +83,7 @@ def _draw_window(cells: int, pixels: int, share: float) -> tuple[tf.Tensor, tf.T
     kept_cells = min(cells, max(LEAST_WINDOW_CELLS, round(share * cells)))
     # The decoder halves the pixels twice.
     kept_pixels = pixels if kept_cells == cells else min(pixels, 4 * round(pixels * kept_cells / cells / 4))
-    # A window that would hang over an edge is pushed back in, or the picture's borders would hardly be seen.
+    # A window that would hang over an edge is pushed back in, or the image's borders would hardly be seen.
     overhang = kept_cells // 2
     first = tf.floor(randomness.current().uniform((1,), -overhang, cells - kept_cells + 1 + overhang))
     first = tf.clip_by_value(first, 0, cells - kept_cells)

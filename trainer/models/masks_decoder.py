@@ -32,7 +32,7 @@ class ChannelScale(keras.layers.Layer):
 
 
 class Decoder:
-    """It takes any size, so it can learn from windows and predict on whole pictures."""
+    """It takes any size, so it can learn from windows and predict on whole images."""
 
     def __init__(self, depth: int, channels: int, class_count: int, width: int, dropout: float) -> None:
         self._dropout, thin = dropout, width // 2

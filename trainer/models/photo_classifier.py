@@ -9,16 +9,16 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from pipeline.console.command import printable
+from pipeline.formats import charts
 from pipeline.tasks.classification import metrics as classification
 from pipeline.tasks.classification.temperature import SigmoidTemperatureSearch, TemperatureSearch
 from trainer.model import Arrays, Measure, Results, Summary, Tensors
 from trainer.models.classifier import MAX_CHARTED_CLASSES, Classifier, show_share
-from trainer.reporting import charts
 
 SMALLEST_PROBABILITY = 1e-7
 HIGHEST_CLASS_WEIGHT = 100
 # How much of the class weights is applied again to the probabilities: from all of them, to taking them back out.
-LEANINGS = (1, 0.5, 0, -0.5, -1)
+ADJUSTMENTS = (1, 0.5, 0, -0.5, -1)
 ACCURACY_TO_SPARE = 0.01
 
 
@@ -28,7 +28,7 @@ class _PerClass(keras.layers.Layer):
         start = keras.initializers.Constant(classification.UNDECIDED)
         self.importance = self.add_weight(name="importance", shape=(count,), initializer="ones", trainable=False)
         self.thresholds = self.add_weight(name="thresholds", shape=(count,), initializer=start, trainable=False)
-        self.leaning = self.add_weight(name="leaning", shape=(1,), initializer="zeros", trainable=False)
+        self.adjustment = self.add_weight(name="leaning", shape=(1,), initializer="zeros", trainable=False)
         self.temperature = self.add_weight(name="temperature", shape=(1,), initializer="ones", trainable=False)
         self.built = True
 
@@ -61,7 +61,7 @@ class PhotoClassifier(Classifier):
         return {"loss": tf.reduce_mean(self._weighted_losses(batch, logits[:, None]))}
 
     def predict(self, inputs: tf.Tensor) -> Tensors:
-        offsets = self._per_class.leaning * tf.math.log(tf.convert_to_tensor(self._per_class.importance))
+        offsets = self._per_class.adjustment * tf.math.log(tf.convert_to_tensor(self._per_class.importance))
         logits = (self._predicted_logits(inputs) + offsets) / self._per_class.temperature
         if not self.has_several_labels:
             return {"probabilities": tf.nn.softmax(logits)}
@@ -72,39 +72,43 @@ class PhotoClassifier(Classifier):
         probabilities = predictions["probabilities"]
         if self.has_several_labels:
             of_truth = tf.where(batch["labels"] > 0, probabilities, 1 - probabilities)
-            return {"log_loss": tf.reduce_mean(_surprise(of_truth), axis=1)}
+            return {"log_loss": tf.reduce_mean(_cross_entropy(of_truth), axis=1)}
         of_truth = tf.reduce_sum(probabilities * self._targets(batch), axis=1)
-        return {**super().metrics(batch, predictions), "log_loss": _surprise(of_truth)}
+        return {**super().metrics(batch, predictions), "log_loss": _cross_entropy(of_truth)}
 
     def calibrated_weights(self) -> list[Any]:
         per_class = self._per_class
-        return [per_class.leaning, per_class.temperature, *([per_class.thresholds] if self.has_several_labels else [])]
+        return [
+            per_class.adjustment,
+            per_class.temperature,
+            *([per_class.thresholds] if self.has_several_labels else []),
+        ]
 
     def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> None:
-        """One pass tries every leaning and temperature, so that a fine-tuned backbone runs no more often for them."""
+        """One pass tries every logit adjustment and temperature, so a fine-tuned backbone runs only once."""
         self._set_scale(0, 1)
         offsets = np.log(self._per_class.importance.numpy())
         searches = {
-            leaning: (SigmoidTemperatureSearch if self.has_several_labels else TemperatureSearch)()
-            for leaning in LEANINGS
+            adjustment: (SigmoidTemperatureSearch if self.has_several_labels else TemperatureSearch)()
+            for adjustment in ADJUSTMENTS
         }
-        right, count, seen = np.zeros(len(LEANINGS)), 0, []
+        right, count, seen = np.zeros(len(ADJUSTMENTS)), 0, []
         for batch in read_val():
             logits, truth = self._recovered_logits(batch["probabilities"]), np.asarray(self._targets(batch)) > 0
-            for place, (leaning, search) in enumerate(searches.items()):
-                search.add(logits + leaning * offsets, truth)
-                right[place] += truth[np.arange(len(truth)), (logits + leaning * offsets).argmax(axis=1)].sum()
+            for place, (adjustment, search) in enumerate(searches.items()):
+                search.add(logits + adjustment * offsets, truth)
+                right[place] += truth[np.arange(len(truth)), (logits + adjustment * offsets).argmax(axis=1)].sum()
             count += len(truth)
             seen += [(truth, logits)] if self.has_several_labels else []
         if self.has_several_labels:  # Thresholds choose the labels, so the probabilities need only come true.
-            leaning = min(sorted(LEANINGS, key=abs), key=lambda leaning: searches[leaning].best()[1])
+            adjustment = min(sorted(ADJUSTMENTS, key=abs), key=lambda adjustment: searches[adjustment].best()[1])
         else:  # As far towards the rare classes as costs next to no accuracy.
-            leaning = LEANINGS[np.argmax(right >= right.max() - max(1, ACCURACY_TO_SPARE * count))]
-        temperature = searches[leaning].best()[0]
-        self._set_scale(leaning, temperature)
+            adjustment = ADJUSTMENTS[np.argmax(right >= right.max() - max(1, ACCURACY_TO_SPARE * count))]
+        temperature = searches[adjustment].best()[0]
+        self._set_scale(adjustment, temperature)
         if self.has_several_labels:
             truth, logits = map(np.concatenate, zip(*seen, strict=True))
-            scores = tf.sigmoid((logits + leaning * offsets) / temperature).numpy()
+            scores = tf.sigmoid((logits + adjustment * offsets) / temperature).numpy()
             thresholds = list(map(classification.best_threshold, truth.T, scores.T))
             self._per_class.thresholds.assign(np.array(thresholds, np.float32))
 
@@ -116,8 +120,8 @@ class PhotoClassifier(Classifier):
     def summarize(self, results: Results) -> Summary:
         return self._summarize_labels(results) if self.has_several_labels else super().summarize(results)
 
-    def _set_scale(self, leaning: float, temperature: float) -> None:
-        self._per_class.leaning.assign(np.array([leaning], np.float32))
+    def _set_scale(self, adjustment: float, temperature: float) -> None:
+        self._per_class.adjustment.assign(np.array([adjustment], np.float32))
         self._per_class.temperature.assign(np.array([temperature], np.float32))
 
     def _recovered_logits(self, probabilities: np.ndarray) -> np.ndarray:
@@ -150,7 +154,7 @@ class PhotoClassifier(Classifier):
         return Summary({}, {"labels": picture}, [f"Average precision, weakest first: {listed}"])
 
 
-def _surprise(probabilities: tf.Tensor) -> tf.Tensor:
+def _cross_entropy(probabilities: tf.Tensor) -> tf.Tensor:
     return -tf.math.log(tf.maximum(probabilities, SMALLEST_PROBABILITY))
 
 

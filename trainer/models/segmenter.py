@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.formats import images, overlays, sheets
-from pipeline.tasks.segmentation.metrics import Overlap
+from pipeline.tasks.segmentation.metrics import IoU
 from trainer.model import Arrays, Measure, Model, Results, Summary, Tensors
 
 PREDICTED = "output"
@@ -40,11 +40,11 @@ class Segmenter(Model):
         is_counted, true = tf.cast(numbers < count, tf.float32), tf.reduce_sum(truth, axis=1)
         # Sums by class are products with a value for each pixel, which spares a third of the passes over all logits.
         by_pixel = tf.concat([tf.math.log(total) - own, tf.exp(own) / total], axis=0)
-        surprises, right = tf.unstack(tf.matmul(by_pixel, truth, transpose_b=True))
+        cross_entropies, right = tf.unstack(tf.matmul(by_pixel, truth, transpose_b=True))
         claimed = tf.matmul(is_counted / total, powers, transpose_b=True)[0]
 
         weights = (true / tf.maximum(tf.reduce_sum(true), 1) + RARE_SHARE) ** -self.class_balance
-        cross_entropy = tf.reduce_sum(weights * surprises) / tf.maximum(tf.reduce_sum(weights * true), 1e-6)
+        cross_entropy = tf.reduce_sum(weights * cross_entropies) / tf.maximum(tf.reduce_sum(weights * true), 1e-6)
 
         is_present = tf.minimum(true, 1)
         ious = right / tf.maximum(true + claimed - right, 1)
@@ -67,7 +67,7 @@ class Segmenter(Model):
         return batch[self.schema.input_field]
 
     def measures(self) -> list[Measure]:
-        return [Overlap(self.schema.classes)]
+        return [IoU(self.schema.classes)]
 
     def summarize(self, results: Results) -> Summary:
         """Draws a few examples from all over the split."""

@@ -1,6 +1,6 @@
 """Image to image, judged on a frozen ResNet's features: by their distance, and by discriminators (Sauer et al., 2021).
 
-The generator pads by repeating the edge and normalises each pixel by itself. So it cannot tell where a picture ends:
+The generator pads by repeating the edge and normalises each pixel by itself. So it cannot tell where an image ends:
 it has nowhere to leave marks, and draws a tile as it would draw the whole.
 """
 
@@ -17,7 +17,7 @@ from trainer.kernels import cpu_convolutions, ordered_sums
 from trainer.model import Arrays, Tensors, Update
 from trainer.models.pix2pix import Pix2Pix
 
-STAGES = (0, 1, 2)  # Of the ResNet, at 1/4, 1/8 and 1/16 of the picture's size.
+STAGES = (0, 1, 2)  # Of the ResNet, at 1/4, 1/8 and 1/16 of the image's size.
 JITTER = 16  # One cell of the last of them.
 WIDEST = 6  # Times model.width.
 GRAIN_SIDE = 128
@@ -115,7 +115,7 @@ class Sharp(Pix2Pix):
         return self.networks["generator"]([inputs, grain, colours]) * self.palette.lighting(colours)
 
     def _fixed_grain(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Noise to make texture from, the same for every picture so that a prediction can be repeated."""
+        """Noise to make texture from, the same for every image so that a prediction can be repeated."""
         shape = 1, GRAIN_SIDE, GRAIN_SIDE, self.settings.levels
         grain = (randomness.hash32(np.arange(np.prod(shape))) / 2**31 - 1).astype(np.float32).reshape(shape)
         for axis in (1, 2):
@@ -333,7 +333,7 @@ class LinearStart(Fitted):
 
 
 class Palette(Fitted):
-    """A picture's overall colour and contrast, as a few standard scores.
+    """An image's overall colour and contrast, as a few standard scores.
 
     Where the input leaves them open, every loss pulls the generator to the one average colour. So in training it is
     told the target's. To predict, they are guessed from the input, and the hues spread as widely as the targets' are.
@@ -355,7 +355,7 @@ class Palette(Fitted):
         return tf.reduce_mean((tf.abs(first - second) * self.scale)[:, : first.shape[-1] // 2 + 1])
 
     def lighting(self, colours: tf.Tensor) -> tf.Tensor:
-        """[batch, 1, 1, channels]: the factors that take the average picture's mean colour to this one."""
+        """[batch, 1, 1, channels]: the factors that take the average image's mean colour to this one."""
         drawn = colours.shape[-1] // 2
         wanted, usual = colours[:, :drawn], self.mean[None, :drawn]
         if drawn == 3:
@@ -388,7 +388,7 @@ def _colours(pictures: Any) -> tf.Tensor:
 
 
 def _cues(pictures: Any) -> tf.Tensor:
-    """Moments of each channel, which say how much of the picture has which colour."""
+    """Moments of each channel, which say how much of the image has which colour."""
     squares = tf.square(pictures)
     return tf.concat([tf.reduce_mean(power, (1, 2)) for power in (pictures, squares, tf.square(squares))], 1)
 

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from pipeline.console.command import log, show_metric
+from pipeline.artifacts import metric_text
+from pipeline.console import events
+from pipeline.console.command import log
 
 
 class Progress:
@@ -42,8 +44,10 @@ class Progress:
             self._bar.set_postfix_str(f"{speed}, loss {next(iter(losses.values())):.4g}", refresh=False)
             self._bar.update(step - self._bar.n)
         elif is_logged:
-            log.info("step %d/%d: %s; %s", step, self._last_step, describe(losses), speed)
+            text = f"step {step}/{self._last_step}: {describe(losses)}; {speed}"
+            events.emit(text=text, step=step, last_step=self._last_step)
+            log.info("%s", text)
 
 
 def describe(values: Mapping[str, float | None]) -> str:
-    return ", ".join(f"{name} {show_metric(value)}" for name, value in values.items())
+    return ", ".join(f"{name} {metric_text.show_fully(value)}" for name, value in values.items())

@@ -1,6 +1,5 @@
 """train.patience and train.max_minutes: what ends a run before its last step."""
 
-import dataclasses
 import math
 import time
 
@@ -19,8 +18,8 @@ class EarlyEnd:
         self._recipe, self._model_dir = recipe, model_dir
         self._is_on = is_chief and bool(settings.patience or settings.max_minutes)
         self._limit = 60 * settings.max_minutes if is_chief and settings.max_minutes else math.inf
-        self._recorded = Spent.load(model_dir) if self._is_on and step else Spent()
-        self._spent = Spent(step, self._recorded.seconds)
+        self._recorded = (Spent.load(model_dir) if self._is_on and step else None) or Spent()
+        self._spent = Spent(step=step, seconds=self._recorded.seconds)
         self._began = time.monotonic() - self._spent.seconds
         self._first_call: Spent | None = None
         self.last_step = recipe.last_step  # As far as the time is likely to reach.
@@ -34,7 +33,7 @@ class EarlyEnd:
     def after_call(self, step: int) -> None:
         if not self._is_on:
             return
-        self._spent = dataclasses.replace(self._spent, step=step, seconds=time.monotonic() - self._began)
+        self._spent = self._spent.model_copy(update={"step": step, "seconds": time.monotonic() - self._began})
         # The first call compiled, so speed counts from its end. It includes saving and evaluating, as the rest will.
         self._first_call = self._first_call or self._spent
         seconds = self._spent.seconds - self._first_call.seconds
@@ -45,7 +44,7 @@ class EarlyEnd:
     def record(self, history: History) -> None:
         """Call it once the current step is saved and, if that is due, evaluated."""
         if self._is_on:
-            self._spent = dataclasses.replace(self._spent, evaluations_since_best=history.evaluations_since_best())
+            self._spent = self._spent.model_copy(update={"evaluations_since_best": history.evaluations_since_best()})
             if self._spent != self._recorded:
                 self._spent.save(self._model_dir)
                 self._recorded = self._spent

@@ -1,4 +1,4 @@
-"""The doctor's checks. Each returns what it found, or raises an InputError that holds the cure."""
+"""The doctor's checks. Each returns what it found, or raises an InputError that holds the hint."""
 
 import platform
 import shutil
@@ -53,7 +53,7 @@ def examine(
             finding = f"PROBLEM: {error}"
         print(name.ljust(NAME_WIDTH) + finding.replace("\n", "\n" + " " * NAME_WIDTH), flush=True)
     if problems:
-        raise InputError(f"There is a problem with {', '.join(problems)}; the cure is beside it.")
+        raise InputError(f"There is a problem with {', '.join(problems)}; the hint is beside it.")
 
 
 def _load() -> Any:
@@ -89,7 +89,7 @@ def _tpu(use_tpu: bool, name: str | None, folders: list[str]) -> str:
     tpu = tpus.find_tpu(True, name, folders)
     assert tpu is not None
     if not tpu.is_local:
-        return f"{tpu.address}, {'which answers' if '://' in tpu.address else 'which a run will look up'}"
+        return f"{tpu.address}, {'which answers' if '://' in tpu.address else 'which a run will rung up'}"
     if not _load().config.list_physical_devices("TPU"):
         raise InputError(
             "TensorFlow sees no TPU in this machine. On a TPU VM, install tensorflow-tpu; see docs/tpu.md."

@@ -1,4 +1,4 @@
-"""A picture of what training is fed, taken from the same stream that feeds it."""
+"""An image of what training is fed, taken from the same stream that feeds it."""
 
 import itertools
 from collections.abc import Iterator

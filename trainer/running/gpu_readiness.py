@@ -55,8 +55,8 @@ class TracedStep:
             lines = [f"XLA can compile the step, and {use}."]
         if not obstacles:
             return "\n".join([*lines, "Without XLA, every op has a GPU kernel, and no step copies through the host."])
-        cure = "Use int64 or floats in place of int32, tf.where in place of tf.cond, and ops that have a GPU kernel."
-        return "\n".join([*lines, "Without XLA, these slow every step on a GPU:", *(f"- {o}" for o in obstacles), cure])
+        hint = "Use int64 or floats in place of int32, tf.where in place of tf.cond, and ops that have a GPU kernel."
+        return "\n".join([*lines, "Without XLA, these slow every step on a GPU:", *(f"- {o}" for o in obstacles), hint])
 
     def _loop(self, *, xla: bool) -> Any:
         config = self._recipe.config

@@ -21,7 +21,6 @@ from pipeline.artifacts import exports, pretrained, profiles, resolved_config
 from pipeline.artifacts.saved_run import SavedRun
 from pipeline.console import command
 from pipeline.dataset import Dataset
-from pipeline.files import storage
 from pipeline.files.content_cache import Cache
 from pipeline.preparation import profiling
 from pipeline.schema import Schema
@@ -35,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in ("model_dir", "data_dir", "export_dir", "split", "output"):
         flags.DEFINE_string(name, None, "Required.", values, required=True)
     flags.DEFINE_string("served_dir", None, "A version to compare the export with.", values)
-    flags.DEFINE_string("served_profile", None, "The profile of that version's data.", values)
+    flags.DEFINE_string("served_profile", None, "A folder with the profile of that version's data.", values)
     flags.DEFINE_string("served_inputs", None, "An .npy file of the split as that version takes it.", values)
     flags.DEFINE_string("resolved_config", None, "In place of the run's own config.", values)
     return command.run_command(_inspect, values, arguments, usage=__doc__)
@@ -45,7 +44,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
     saved, dataset = SavedRun.find(values.model_dir), Dataset.open(values.data_dir)
     if saved is None:
         raise InputError(f"{values.model_dir} holds no run. Check --model_dir.")
-    config = resolved_config.read(values.resolved_config) if values.resolved_config else saved.config
+    config = resolved_config.read(values.resolved_config).config if values.resolved_config else saved.config
     load_tensorflow()
     from trainer.evaluating import comparison, predictions
     from trainer.evaluating.chosen_model import load_chosen
@@ -63,7 +62,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         try:
             candidate = stack.enter_context(loaded(values.export_dir))
         except InputError:
-            Path(values.output).write_text(json.dumps({"damage": "it does not load"}))
+            Path(values.output).write_text(json.dumps({"corruption": "it does not load"}))
             return
         result: dict[str, Any] = {
             "signatures": sorted(candidate.saved_model.signatures),
@@ -91,7 +90,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         result["lacks_val"] = len(dataset.splits) == 1 and not host.task.is_exhaustive and config.data.val_fraction != 0
         own_profile = _kept_profile(built.model, dataset, features, values.model_dir, saved.warm_start)
         if values.served_dir:
-            profile = values.served_profile and profiles.read(values.served_profile)
+            profile = values.served_profile and profiles.Profile.load(values.served_profile)
             seen = None
             if profile:
                 both = [profile, own_profile] if saved.warm_start else [profile]
@@ -115,19 +114,19 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
 def _kept_profile(
     model: Any, dataset: Dataset, features: Dataset | None, model_dir: str, warm_start: str | None
 ) -> profiles.Profile:
-    path, digest = storage.join(model_dir, profiles.FILE_NAME), pretrained.digest_for(model.config, model_dir)
-    if (kept := profiles.read(path)) and kept.data_digest == dataset.content_digest:
+    digest = pretrained.digest_for(model.config, model_dir)
+    if (kept := profiles.Profile.load(model_dir)) and kept.data_digest == dataset.content_digest:
         return kept
     space, schema = None, dataset.schema
     if features:
         maker = f"{model.settings.name} {digest} {schema.shapes[schema.input_field]} {schema.fit}"
         space = profiling.feature_space(maker, features, model.pooled)
     profile = profiling.measure(dataset, space)
-    if earlier := warm_start and profiles.read(storage.join(warm_start, profiles.FILE_NAME)):  # It learned those too.
+    if earlier := warm_start and profiles.Profile.load(warm_start):  # It learned those too.
         for kind in profile.trained_on.keys() & earlier.trained_on.keys():
             hashes = [profiles.unpack(own.trained_on[kind]) for own in (profile, earlier)]
             profile.trained_on[kind] = profiles.pack(np.concatenate(hashes))
-    profiles.write(path, profile)
+    profile.save(model_dir)
     return profile
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 
+from configs.errors import flag
 from configs.user_code import model_file_digest
 from pipeline.artifacts import pretrained, run_definition
 from pipeline.artifacts.saved_run import Origins, SavedRun
@@ -27,14 +28,14 @@ def record_run(request: Request, dataset: Dataset, recipe: Recipe, step: int) ->
     changes = run_definition.changes_for(saved, config, dataset)
     if step < run_definition.last_step(model_dir, saved, config, dataset):
         if changes:
-            log.warning("The run goes on from step %d, but %s.", step, run_definition.describe(changes))
+            log.warning("The run resumes from step %d, but %s.", step, run_definition.describe(changes))
         saved = run_definition.with_changes(saved, changes, step)
         origins = dataclasses.replace(saved.origins, model_file=model_file_digest(config))
         saved = dataclasses.replace(saved, origins=origins, trained_at=now)
     elif changes:  # The record goes on saying how the weights were trained.
         log.warning(
             "No steps remain, so the weights stay as they were trained, though %s. "
-            "To train with that, choose another --model_dir.",
+            f"To train with that, choose another {flag('model_dir')}.",
             run_definition.describe(changes),
         )
         return

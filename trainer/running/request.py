@@ -5,7 +5,7 @@ from typing import Any
 
 from absl import flags
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from configs.identity import differences
 from configs.loader import DEFAULT_PRESET, build_config, flatten, merge, parse_override, read_tree
 from configs.schema import Config
@@ -32,7 +32,7 @@ class Request:
     output_dir: str | None
     full_resolution: bool
     profile: bool
-    bars: trials.Bars | None = None  # Only of a search's trial.
+    thresholds: trials.Thresholds | None = None  # Only of a search's trial.
 
     @property
     def trains(self) -> bool:
@@ -43,7 +43,7 @@ class Request:
         trains = values.mode in ("all", "train")
         # Outside training, --batch_size is the batch to evaluate or predict in.
         overrides = [o for o in command.overrides_from(values) if trains or not o.startswith("train.batch_size=")]
-        resolved = resolved_config.read(values.resolved_config) if values.resolved_config else None
+        resolved = resolved_config.read(values.resolved_config).config if values.resolved_config else None
         model_dir = values.model_dir or vertex.folder(vertex.CHECKPOINTS)
         is_given = resolved or (model_dir and not values.config)
         tree = None if is_given else read_tree(config_files.local_name(values.config))
@@ -73,7 +73,7 @@ class Request:
             for name in ("mode", "engine", "use_tpu", "tpu", "split", "full_resolution", "profile")
         }
         given |= {name: storage.normalize(path) if path else None for name, path in paths.items()}
-        given["bars"] = resolved and resolved_config.read_bars(values.resolved_config)
+        given["thresholds"] = resolved and resolved_config.read(values.resolved_config).thresholds
         batch_size = None if trains else values.batch_size
         return cls(config=config, model_dir=model_dir, saved=saved, evaluation_batch_size=batch_size, **given)
 
@@ -113,7 +113,9 @@ def _check_model_dir(
 ) -> SavedRun | None:
     has_checkpoint = bool(checkpoint_steps(model_dir))
     if started is None and (has_checkpoint or storage.is_file(storage.join(model_dir, "checkpoint"))):
-        raise InputError(f"{model_dir} holds a different model: it has no {FILE_NAME}. Choose another --model_dir.")
+        raise InputError(
+            f"{model_dir} holds a different model: it has no {FILE_NAME}. Choose another {flag('model_dir')}."
+        )
     if started is None or not has_checkpoint:
         if not trains:
             raise InputError(f"{model_dir} holds no checkpoint. Train first, or check --model_dir.")
@@ -126,7 +128,7 @@ def _check_model_dir(
     changes = changes or run_definition.other_origins(started, model_dir, config, warm_start, trains=trains)
     if changes:
         raise InputError(
-            f"{model_dir} holds a different run: {'; '.join(changes[:3])}. Pass only --model_dir to go on with it, "
-            "or choose another --model_dir (--warm_start carries weights over)."
+            f"{model_dir} holds a different run: {'; '.join(changes[:3])}. Pass only --model_dir to resume it, "
+            f"or choose another {flag('model_dir')} (--warm_start carries weights over)."
         )
     return started

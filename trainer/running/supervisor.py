@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from configs.errors import DivergedError, StoppedError
+from configs.errors import DivergedError, StoppedError, flag
 from pipeline.artifacts import stopping
 from pipeline.artifacts.history import CLOSING, History
 from pipeline.console.command import check_not_stopped, log, on_stop_signals
@@ -64,8 +64,8 @@ class Supervisor:
 
     @property
     def is_finished(self) -> bool:
-        is_hopeless = self._trial is not None and self._trial.is_hopeless
-        return self.step >= self._recipe.last_step or self._early_end.reason is not None or is_hopeless
+        is_pruned = self._trial is not None and self._trial.is_pruned
+        return self.step >= self._recipe.last_step or self._early_end.reason is not None or is_pruned
 
     @property
     def needs_engine(self) -> bool:
@@ -86,7 +86,7 @@ class Supervisor:
             yield
         if self._signal or not (self.is_finished or self._has_chief_ended()):
             cause = f"{self._signal} arrived" if self._signal else "Another worker was stopped"
-            raise StoppedError(f"{cause}; step {self.step} is saved. Run the same command again to go on.")
+            raise StoppedError(f"{cause}; step {self.step} is saved. Run the same command again to resume.")
         if self._report.skipped_steps > WORRYING_SKIPPED_SHARE * self.step:
             log.warning(
                 "float16 overflowed in %d of %d steps, which changed no weight. Train for longer, or in float32.",
@@ -135,7 +135,7 @@ class Supervisor:
         self._early_end.after_call(self.step)
         self._log()
         is_overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
-        is_scored = self._is_evaluation_due() or self._is_look_due()
+        is_scored = self._is_evaluation_due() or self._is_rung_due()
         if self._check_owner and (is_overdue or self._is_due(self._settings.checkpoint_every) or is_scored):
             self._save(read_state())
 
@@ -144,12 +144,13 @@ class Supervisor:
             self._save(read_state())
 
     def diverged(self, what: str) -> DivergedError:
-        cure = (
-            "Lower the learning rate; a run with checkpoints needs a new --model_dir, with --warm_start to reuse them."
-        )
+        hint = f"Lower the learning rate; a run with checkpoints needs a new {flag('model_dir')}, "
+        hint += "with --warm_start to reuse them."
         if self._recipe.config.runtime.precision == "float16":
-            cure += " If values only outgrew float16, go on with --set=runtime.precision=float32."
-        return DivergedError(f"Training diverged. {what} {self._what_is_kept()} {cure}")
+            hint += " If values only outgrew float16, resume with --set=runtime.precision=float32."
+        error = DivergedError(f"Training diverged. {what} {self._what_is_kept()} {hint}")
+        error.cause = what
+        return error
 
     def _is_due(self, period: int) -> bool:
         return self.step % period == 0 or self.is_finished
@@ -157,8 +158,8 @@ class Supervisor:
     def _is_evaluation_due(self) -> bool:
         return bool(self._settings.evaluate_every) and self._is_due(self._settings.evaluate_every)
 
-    def _is_look_due(self) -> bool:
-        return self._trial is not None and self._trial.wants_look(self.step) and not self.is_finished
+    def _is_rung_due(self) -> bool:
+        return self._trial is not None and self._trial.wants_rung(self.step) and not self.is_finished
 
     def _has_chief_ended(self) -> bool:
         return (
@@ -215,9 +216,9 @@ class Supervisor:
         try:
             if self._is_evaluation_due() and all(row["step"] != self.step for row in self._history.evaluations):
                 self._evaluate(state)
-            if self._trial and self._is_look_due():
+            if self._trial and self._is_rung_due():
                 last = self._evaluator.last
-                self._trial.look(last if last and last.step == self.step else self._score(state))
+                self._trial.rung(last if last and last.step == self.step else self._score(state))
         except StoppedError:  # It is done when the run resumes.
             if not self._signal:
                 raise
@@ -226,7 +227,7 @@ class Supervisor:
             self._history.save(self._checkpoints.model_dir)
         if self._early_end.reason and self.step < self._recipe.last_step:
             ending = (self.step, self._recipe.last_step, self._early_end.reason)
-            log.info("Training ends at step %d of %d: %s. Raise that key to go on.", *ending)
+            log.info("Training ends at step %d of %d: %s. Raise that key to resume.", *ending)
 
     def _prune(self) -> None:
         steps = self._checkpoints.steps()

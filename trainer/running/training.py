@@ -14,6 +14,7 @@ from pipeline.artifacts import pretrained, run_files
 from pipeline.artifacts.history import History
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
+from pipeline.formats import charts
 from trainer.engines.base import Engine
 from trainer.evaluating import calibration, galleries
 from trainer.evaluating.evaluation import Evaluation, Evaluator
@@ -24,7 +25,6 @@ from trainer.kernels import runtime
 from trainer.learning.built_model import BuiltModel, State
 from trainer.learning.checkpoints import STEP_KEY, Checkpoints, chosen_state
 from trainer.model import FrozenFeatureModel
-from trainer.reporting import charts
 from trainer.reporting.summaries import Summaries
 from trainer.running.frozen_features import open_features
 from trainer.running.record import record_run
@@ -76,14 +76,14 @@ class Run:
 
     def train_as_trial(self, claim_model_dir: Callable[[], Callable[[], None]]) -> None:
         """However it ends, trial.json says so. It is not exported, and never sees the test split."""
-        assert self.request.bars is not None
-        trial = Trial(self.request.model_dir, self.request.bars, self.recipe.last_step, self.host)
+        assert self.request.thresholds is not None
+        trial = Trial(self.request.model_dir, self.request.thresholds, self.recipe.last_step, self.host)
         try:
             self.train(claim_model_dir, trial)
         except DivergedError as error:
             trial.diverge(error)
             return
-        if not trial.is_hopeless:
+        if not trial.is_pruned:
             trial.finish(self._conclude())
 
     def train(self, claim_model_dir: Callable[[], Callable[[], None]], trial: Trial | None = None) -> None:
@@ -109,7 +109,7 @@ class Run:
         if self.is_chief:
             pretrained.keep(request.config, model_dir)
             record_run(request, self.dataset, recipe, step)
-        history = History.load(model_dir, up_to=step)
+        history = History.until(model_dir, step)
         with Summaries(model_dir) as summaries:
             supervisor = Supervisor(recipe, step, checkpoints, history, summaries, self.evaluator, check_owner, trial)
             if request.profile and self.is_chief:
@@ -121,7 +121,8 @@ class Run:
                 with run_files.timed(model_dir, "train") if self.is_chief else contextlib.nullcontext():
                     self.engine.train(recipe, self.fed, handed.pop, supervisor)
         if self.is_chief:
-            run_files.write_picture(model_dir, "loss", charts.loss_curves(history))
+            curves = charts.side_by_side("Losses, averaged between log lines", charts.of_losses(history.losses))
+            run_files.write_picture(model_dir, "loss", curves)
         if request.mode == "train":
             log.info("Run: %s", model_dir)
 
@@ -170,7 +171,7 @@ class Run:
 def _check_schedule(recipe: Recipe) -> None:
     if recipe.last_step > recipe.total_steps:
         problem = f"Step {recipe.last_step} is past the schedule's end, {recipe.total_steps}"
-        cure = f"Extend it with --set=schedule.total_steps={recipe.last_step}."
+        hint = f"Extend it with --set=schedule.total_steps={recipe.last_step}."
         if recipe.config.schedule.decay_share:
-            raise InputError(f"{problem}, where the learning rate reaches zero. {cure}")
-        log.info("%s; the learning rate stays constant. %s", problem, cure)
+            raise InputError(f"{problem}, where the learning rate reaches zero. {hint}")
+        log.info("%s; the learning rate stays constant. %s", problem, hint)

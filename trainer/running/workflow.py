@@ -4,9 +4,9 @@ import contextlib
 import gc
 from collections.abc import Callable
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from configs.schema import Export, check_divides, check_has_model
-from pipeline.artifacts import claims, exports, places, run_definition, run_files
+from pipeline.artifacts import exports, leases, places, run_definition, run_files
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps, chosen_step
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
@@ -24,7 +24,7 @@ def carry_out(request: Request) -> None:
         exports.check_formats(request.config.export.formats)
     if request.saved and not request.trains and run_definition.file_edit(request.saved, request.config):
         log.warning("The model's file was edited after these weights were trained.")
-    with claims.held_where_in_a_root(
+    with leases.held_where_in_a_root(
         request.model_dir, request.data_dir, None if request.saved else request.warm_start
     ):
         (_use_finished_run if request.mode in ("export", "predict") else _train_or_evaluate)(request)
@@ -68,11 +68,11 @@ def _train_or_evaluate(request: Request) -> None:
         engine = create_engine("strategy" if obstacle else request.engine, tpu, config, request.model_dir)
         run = Run(request, dataset, split, engine, is_chief)
         if request.trains:
-            train = run.train if request.bars is None else run.train_as_trial
+            train = run.train if request.thresholds is None else run.train_as_trial
             train(lambda: early_check or claim_model_dir())
         if is_chief and request.mode != "train":
             if request.mode == "all":
-                exports.discard_damaged(storage.join(request.model_dir, "export"))
+                exports.discard_corrupt(storage.join(request.model_dir, "export"))
             run.evaluate(and_export=request.mode == "all")
 
 
@@ -82,7 +82,7 @@ def _open_dataset(request: Request) -> Dataset:
     if saved and request.trains and dataset.content_digest != saved.data_digest:
         raise InputError(
             f"{request.model_dir} was trained on other data: data_dir was {saved.data_dir}, and {dataset.folder} "
-            "now holds different examples. Use the original data, or another --model_dir with --warm_start."
+            f"now holds different examples. Use the original data, or another {flag('model_dir')} with --warm_start."
         )
     return dataset
 
@@ -96,7 +96,7 @@ def _use_finished_run(request: Request) -> None:
     assert request.saved is not None
     if request.use_tpu:
         log.info("--mode=%s does not use the TPU.", request.mode)
-    exports.discard_damaged(storage.join(request.model_dir, "export"))
+    exports.discard_corrupt(storage.join(request.model_dir, "export"))
     (_predict if request.mode == "predict" else _export)(request, request.saved)
 
 

@@ -73,7 +73,7 @@ def create_app(watcher: Watcher) -> flask.Flask:
 
     @app.teardown_request
     def return_memory(_: BaseException | None) -> None:
-        """Commands keep freed memory for reuse. What a huge picture left would then add to the next huge JSON body."""
+        """Commands keep freed memory for reuse. What a huge image left would then add to the next huge JSON body."""
         if time.monotonic() - flask.g.get("started", 0) > HEAVY_SECONDS and platform.libc_ver()[0] == "glibc":
             ctypes.CDLL(None).malloc_trim(0)
 

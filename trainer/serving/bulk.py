@@ -123,8 +123,7 @@ def _shown_progress(output_dir: str, pending: dict[str, int], total: int) -> Ite
 
 def _warn_of_drift(folder: str, schema: Schema, measured: list[dict[str, list[float]]]) -> None:
     run = posixpath.dirname(posixpath.dirname(folder))
-    paths = storage.join(folder, exports.DATA_PROFILE), storage.join(run, profiles.FILE_NAME)
-    known = next(filter(None, map(profiles.read, paths)), None)
+    known = profiles.Profile.load(folder, exports.DATA_PROFILE) or profiles.Profile.load(run)
     if known is None:
         log.info("Drift was not checked: `shardline run` has kept no profile of this model's training data.")
     elif len(measured) >= drift.LEAST_EXAMPLES:

@@ -16,7 +16,7 @@ from pipeline.sources.folders import select_images
 from pipeline.sources.items import SourceFile, is_clutter
 from pipeline.sources.source import locate, read_contents
 
-# What holds pictures as numbers: IDX, NumPy, CSV, CIFAR-10's batches and TFRecords.
+# What holds images as numbers: IDX, NumPy, CSV, CIFAR-10's batches and TFRecords.
 _ARRAY_MARKS = ("ubyte", ".npz", ".npy", ".csv", ".tsv", "_batch", ".tfrec")
 
 

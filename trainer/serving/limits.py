@@ -8,7 +8,7 @@ from pipeline.formats import recognition
 MAX_BODY_BYTES = 32 * 2**20
 MAX_LISTS = MAX_NETWORK_PIXELS + 100_000  # One a pixel, and one a row. Parsed, each takes about 100 bytes.
 MAX_DECODED_MEGAPIXELS = 65  # A phone's "64 megapixels" are 64.1.
-MAX_SIDE = 20_000  # Resizing holds one side of the picture times the other side of the model.
+MAX_SIDE = 20_000  # Resizing holds one side of the image times the other side of the model.
 MAX_OUTPUT_VALUES = 4_000_000
 PIXELS_A_CALL = 2**19  # A network's activations take up to about 1,000 bytes a pixel.
 

@@ -25,7 +25,7 @@ NAMED_CLASSES = 12
 def render(model: LiveModel, address: str) -> str:
     export, schema = model.export, model.export.schema
     template = jinja2.Template(Path(__file__).with_suffix(".html").read_text("utf-8"), autoescape=True)
-    lineage = storage.read_json(storage.join(export.folder, exports.LINEAGE), newest_version=1, cure=exports.CURE)
+    lineage = storage.read_json(storage.join(export.folder, exports.LINEAGE), newest_version=1, hint=exports.HINT)
     return template.render(
         name=export.config.name,
         version=model.version,

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _loading = threading.Lock()
 OVERLAY_SIDE = 1024
-MOST_READERS = 8  # Each may hold a whole decoded picture.
+MOST_READERS = 8  # Each may hold a whole decoded image.
 NAMED_FAILURES = 20
 
 

@@ -85,8 +85,8 @@ def _to_array(name: str, value: Any, spec: Spec) -> np.ndarray:
             array = np.fromiter(cells, spec.dtype, len(cells)).reshape(shape)
             if np.isfinite(array).all():
                 return array
-    cure = f" For floats in 0-1, multiply by {high} and round." if is_whole and float in types else ""
-    raise RequestError(f"{name} must hold {'whole ' if is_whole else ''}numbers from {low:g} to {high:g}.{cure}")
+    hint = f" For floats in 0-1, multiply by {high} and round." if is_whole and float in types else ""
+    raise RequestError(f"{name} must hold {'whole ' if is_whole else ''}numbers from {low:g} to {high:g}.{hint}")
 
 
 def _flattened(name: str, value: Any, spec: Spec) -> tuple[list[Any], list[int]]:

@@ -1,4 +1,4 @@
-"""A picture of any size through the `full_resolution` signature: whole if the network can take it, or else in tiles."""
+"""An image of any size through the `full_resolution` signature: whole if the network can take it, or else in tiles."""
 
 import math
 from collections.abc import Iterator
@@ -26,17 +26,17 @@ class Span(NamedTuple):
 
 
 def count(export: "LoadedExport", size: tuple[int, ...]) -> int:
-    """How many calls a picture takes. Raises TooLargeError if it needs tiles, and the outputs can't be joined."""
+    """How many calls an image takes. Raises TooLargeError if it needs tiles, and the outputs can't be joined."""
     if _fits_whole(size):
         return 1
     for name, field in export.task(FULL_RESOLUTION).outputs.items():
         if not field.is_spatial:
-            raise _untileable(size, f"the output {name} is not a picture or a mask")
+            raise _untileable(size, f"the output {name} is not an image or a mask")
     return len(_extents(size[0])) * len(_extents(size[1]))
 
 
 def predict(export: "LoadedExport", pixels: np.ndarray) -> dict[str, Any]:
-    """The outputs for one picture, which has the model's channels and depth. Beside them, it holds one tile."""
+    """The outputs for one image, which has the model's channels and depth. Beside them, it holds one tile."""
     if count(export, pixels.shape) == 1:
         return _call(export, pixels)
     fields, columns = export.task(FULL_RESOLUTION).outputs, list(spans(pixels.shape[1]))
@@ -44,7 +44,7 @@ def predict(export: "LoadedExport", pixels: np.ndarray) -> dict[str, Any]:
     for row in spans(pixels.shape[0]):
         for column in columns:
             tile = pixels[row.places, column.places]
-            # This tile's part in a running weighted mean, which needs no float copy of the whole picture.
+            # This tile's part in a running weighted mean, which needs no float copy of the whole image.
             weights = np.outer(row.weights, column.weights)
             share = (weights / (row.earlier[:, None] + np.outer(row.weights, column.earlier) + weights))[..., None]
             for name, drawn in _call(export, tile).items():

@@ -43,7 +43,7 @@ def check_fit(config: Config, tpu: TpuType, batch_size: int) -> None:
     if not compiled.fits:
         log.info("Memory per chip: at least %s. Looking for a batch that fits.", used)
         raise InputError(
-            f"A batch of {batch_size} does not fit a {tpu.name}. {_cure(learner, tpu, per_replica, compiled)}"
+            f"A batch of {batch_size} does not fit a {tpu.name}. {_hint(learner, tpu, per_replica, compiled)}"
         )
     parts = {name: size * tpu.replicas_per_chip for name, size in compiled.details.items() if name.endswith("_bytes")}
     listed = ", ".join(f"{name.removesuffix('_bytes')} {size / 2**20:,.0f}" for name, size in parts.items())
@@ -52,7 +52,7 @@ def check_fit(config: Config, tpu: TpuType, batch_size: int) -> None:
     log.info("It fits. This shows that the step compiles; it has not been run.")
 
 
-def _cure(learner: Learner, tpu: TpuType, per_replica: int, compiled: Compiled) -> str:
+def _hint(learner: Learner, tpu: TpuType, per_replica: int, compiled: Compiled) -> str:
     """Suggests only a batch that it has compiled."""
     parts = learner.recipe.config.train.accumulate
     while per_replica > parts:

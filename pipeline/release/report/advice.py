@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from pipeline.artifacts import evaluations
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.saved_run import checkpoint_steps
-from pipeline.preparation.cautions import SMALL_VAL
+from pipeline.preparation.data_warnings import SMALL_VAL
 from pipeline.release.registry import withdrawn
-from pipeline.release.report import answers, commands, searching
+from pipeline.release.report import commands, overview, searching
 from pipeline.release.report.subjects import Subject
 
 MOST_FIXES = 3
@@ -61,29 +61,29 @@ def _after_the_ending(subject: Subject) -> Iterator[Step]:
     if subject.problems:
         yield Step("Restore or delete the files that cannot be read.", "problems")
     if status == "running":
-        yield Step("If it is no longer running, this goes on where it stopped:", command=repeat(subject))
+        yield Step("If it is no longer running, this resumes where it stopped:", command=repeat(subject))
     elif status == "interrupted":
-        yield Step("This goes on where it stopped:", command=repeat(subject))
+        yield Step("This resumes where it stopped:", command=repeat(subject))
     elif status == "failed":
         yield Step("Fix what the error names, then run it again:", "error", repeat(subject))
     elif status == "diverged" and subject.config:
         rates = {name: float(f"{own.learning_rate / 10:.3g}") for name, own in subject.config.optimizers.items()}
         changes = {f"optimizers.{name}.learning_rate": rate for name, rate in rates.items()}
         yield Step("Train with a tenth of the learning rate:", "error", repeat(subject, changes))
-    elif status == "refused" and answers.against_baseline(subject) != "does not beat":
+    elif status == "refused" and overview.against_baseline(subject) != "does not beat":
         yield Step("Read why the gate refused it.", "gate")
 
 
 def _improvements(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
-    result = answers.against_baseline(subject)
+    result = overview.against_baseline(subject)
     if result == "does not beat":
         text = "Don't rely on this model. Check that the examples are what you meant. If they are, train for longer:"
         yield Step(text, "data", _train_longer(subject))
     if manifest := subject.dataset and subject.dataset.manifest:
         if (leaks := len(manifest["leaks"])) and not manifest.get("leaks_are_left_out"):
-            yield Step(f"Remove the held-out pictures that are also in train ({leaks:,}): they flatter it.", "data")
+            yield Step(f"Remove the held-out images that are also in train ({leaks:,}): they flatter it.", "data")
         if conflicts := len(manifest.get("conflicts", ())):
-            yield Step(f"Settle the pictures that have two different labels ({conflicts:,}).", "data")
+            yield Step(f"Settle the images that have two different labels ({conflicts:,}).", "data")
     if subject.outcome and (drifted := [row.aspect for row in subject.outcome.drift if row.has_drifted]):
         yield Step(f"Check that the data was meant to change in {', '.join(drifted).replace('_', ' ')}.", "drift")
     if result == "does not beat":
@@ -97,8 +97,8 @@ def _improvements(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
         yield Step(f"Check the labels that look wrong ({suspects.total:,}).", "suspects")
     if (worst := evaluation.find_slice(evaluation.worst_slice)) and (metric := evaluation.slice_metric):
         text = f"It does worst on {worst.name}, with {metric} {worst.show(metric)}."
-        cure = "That may be chance." if evaluation.may_be_chance(worst, metric) else "More such examples may help."
-        yield Step(f"{text} {cure}", "slices")
+        hint = "That may be chance." if evaluation.may_be_chance(worst, metric) else "More such examples may help."
+        yield Step(f"{text} {hint}", "slices")
     if evaluation.calibration and evaluation.calibration.error > POOR_CALIBRATION:
         yield Step("Don't take its probabilities at their word.", "calibration")
 

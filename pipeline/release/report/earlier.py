@@ -22,7 +22,7 @@ def runs(subject: Subject) -> Table:
     found.sort(key=lambda run: run["model_dir"] != subject.folders.run)
     own = found[0] if found and found[0]["model_dir"] == subject.folders.run else None
     rows = [_run_row(subject, run, own) for run in found[:MOST_RUNS]]
-    return Table(["Run", "Ending", "Step", "Score"], rows, words=2, marked=0 if own else None)
+    return Table(["Run", "Status", "Step", "Score"], rows, words=2, marked=0 if own else None)
 
 
 def versions(subject: Subject) -> Table:
@@ -42,7 +42,7 @@ def versions(subject: Subject) -> Table:
 
 
 def _run_row(subject: Subject, run: dict[str, Any], own: dict[str, Any] | None) -> list[Cell]:
-    outcome, settings = subject.read(outcomes.read, run["model_dir"]), own["settings"] if own else {}
+    outcome, settings = subject.read(outcomes.Outcome.load, run["model_dir"]), own["settings"] if own else {}
     differing = [
         "other data, so its score is not comparable" if key == "data" else f"{key}={value}"
         for key, value in sorted(run["settings"].items(), key=lambda item: item[0] != "data")

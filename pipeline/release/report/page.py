@@ -9,15 +9,16 @@ import jinja2
 from pipeline.artifacts import evaluations, metric_text, outcomes, places
 from pipeline.console import messages
 from pipeline.files import storage
-from pipeline.preparation import cautions
+from pipeline.formats import charts
+from pipeline.preparation import data_warnings
 from pipeline.preparation.summary import PREVIEW
-from pipeline.release.report import advice, answers, charts, earlier, searching, tables
-from pipeline.release.report.pictures import Album
+from pipeline.release.report import advice, curves, earlier, overview, searching, tables
+from pipeline.release.report.album import Album
 from pipeline.release.report.subjects import Subject
 
 MAX_BYTES = 4_800_000
 MAX_ROWS = 1000
-# The rows of a table and the bytes of all pictures. The first that leaves the page small enough is taken.
+# The rows of a table and the bytes of all images. The first that leaves the page small enough is taken.
 ALLOWANCES = ((MAX_ROWS, 3_200_000), (100, 2_400_000), (10, 500_000))
 LONGEST_TEXT = 600
 _SECTION = re.compile(r'<section id="(\w+)"[^>]*><h2>([^<]*)')  # For the list of contents.
@@ -51,16 +52,16 @@ def _parts(subject: Subject) -> dict[str, Any]:
         "evaluation": evaluation,
         "drawn_at": outcomes.now(),
         "show": metric_text.show,
-        "direction": answers.DIRECTIONS[subject.sign(subject.deciding_metric)],
+        "direction": overview.DIRECTIONS[subject.sign(subject.deciding_metric)],
         "score": tables.score(evaluation, subject.deciding_metric),
-        "quality": answers.quality(subject),
-        "serving": answers.serving(subject),
-        "is_unfinished": bool(subject.outcome and subject.outcome.status in answers.UNFINISHED),
-        "cautions": list(cautions.find(subject.dataset)) if subject.dataset else [],
+        "quality": overview.quality(subject),
+        "serving": overview.serving(subject),
+        "is_unfinished": bool(subject.outcome and subject.outcome.status in overview.UNFINISHED),
+        "data_warnings": list(data_warnings.find(subject.dataset)) if subject.dataset else [],
         "classes": tables.classes(subject),
         "formats": tables.formats(subject),
-        "curve": charts.validation(subject),
-        "losses": charts.losses(subject),
+        "curve": curves.validation(subject),
+        "losses": charts.of_losses(subject.history.losses if subject.history else []),
         "search": subject.search and searching.part(subject.root, subject.search),
         "runs": earlier.runs(subject),
         "versions": earlier.versions(subject),
@@ -70,8 +71,8 @@ def _parts(subject: Subject) -> dict[str, Any]:
     if evaluation:
         parts["metrics"], parts["slices"] = tables.metrics(subject, evaluation), tables.slices(subject, evaluation)
         parts["confused"] = tables.confused(evaluation)
-        parts["reliability"] = evaluation.calibration and charts.reliability(evaluation.calibration)
-    return parts | {"steps": advice.next_steps(subject)}  # Last, when every damaged file is known.
+        parts["reliability"] = evaluation.calibration and curves.reliability(evaluation.calibration)
+    return parts | {"steps": advice.next_steps(subject)}  # Last, when every corrupt file is known.
 
 
 def _pictures(subject: Subject, album: Album) -> dict[str, Any]:

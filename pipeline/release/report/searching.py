@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from pipeline.artifacts import searches
 from pipeline.artifacts.searches import Search
-from pipeline.release.report import charts, commands
+from pipeline.formats import charts
+from pipeline.release.report import commands
 from pipeline.release.report.tables import Cell, Table
 
 
@@ -34,15 +35,12 @@ def _chart(search: Search) -> charts.Chart | None:
     better = max if scored[0][0].result.higher_is_better else min
     leaders = itertools.accumulate((value for _, value in finished), better)
     record = [(number, value) for (number, _), value in zip(finished, leaders, strict=True)]
-    last = max(search.trials[-1].number, 5)  # Fewer would get ticks between the whole numbers.
+    last, best = search.trials[-1].number, search.best
     guide = [(across, finished[0][1]) for across in (0, last)] if finished and finished[0][0] == 0 else []
-    x = charts.axis([0, last], charts.LEFT, charts.RIGHT)
-    y = charts.axis([value for _, value in scored], charts.BOTTOM, charts.TOP, is_linear=False)
-    steps = [corner for old, new in itertools.pairwise([*record, (last, 0)]) for corner in (old, (new[0], old[1]))]
-    dots = [(x.place(own.number), y.place(v), 3.5 if own.result.status == "finished" else 1.8) for own, v in scored]
-    line, dashes = ([(x.place(across), y.place(up)) for across, up in points] for points in (steps, guide))
-    ring = next((dot[:2] for dot, (trial, _) in zip(dots, scored, strict=True) if trial == search.best), None)
-    return charts.Chart(f"{search.metric} on val", "trial", x, y, line, dots, dashes, ring)
+    dots = [(own.number, value, 3 if own.result.status == "finished" else 1.5) for own, value in scored]
+    ring = next(((trial.number, value) for trial, value in scored if trial == best), None)
+    line = [*record, *((last, value) for _, value in record[-1:])]
+    return charts.Chart(f"{search.metric} on val", "trial", line, dots, guide, ring, is_stepped=True)
 
 
 def _table(search: Search) -> Table:

@@ -14,8 +14,8 @@ from pipeline.artifacts.outcomes import Outcome, Stage
 from pipeline.artifacts.saved_run import SavedRun
 from pipeline.dataset import Dataset
 from pipeline.files import storage
-from pipeline.release.ledger import Ledger
 from pipeline.release.registry import Registry
+from pipeline.release.stage_cache import StageCache
 
 Found = TypeVar("Found")
 
@@ -33,22 +33,22 @@ class Subject:
         self.root, self.outcome, self.folders = root, outcome, folders
         self.problems: list[str] = []
         self.versions = self.read(Registry(root).versions)  # None if they cannot be read.
-        self.search = self.read(searches.read, root)
+        self.search = self.read(searches.Search.load, root)
         self.dataset = self.read(Dataset.find, folders.data)
         self.saved = self.read(SavedRun.find, folders.run)
         saved_config = self.saved.config if self.saved else None
         self.config = self.read(build_config, outcome.config) if outcome else saved_config
-        self.history = self.read(History.load, folders.run)
-        self.ledger = self.read(Ledger, folders.run)
+        self.history = self.read(History.until, folders.run)
+        self.stage_cache = self.read(StageCache, folders.run)
         self.export = self.read(exports.describe, folders.export) or {}
-        self.inspection: dict[str, Any] = (self.ledger and self.ledger.last_result("gate")) or {}
+        self.inspection: dict[str, Any] = (self.stage_cache and self.stage_cache.last_result("gate")) or {}
         # A run that was resumed and then broke off still holds the scores of its earlier self.
         found = self.read(evaluations.read, folders.run) if self.export else None
         self.evaluation = found if found and found.step == self.export["step"] else None
-        self.closing_test = self.read(evaluations.read_closing_test, folders.run, self.evaluation)
+        self.closing_test = self.read(evaluations.read_final_test, folders.run, self.evaluation)
 
     def read(self, reader: Callable[..., Found], *arguments: Any) -> Found | None:
-        """None if an argument is. A damaged file is named on the page, since failing would leave the old page."""
+        """None if an argument is. A corrupt file is named on the page, since failing would leave the old page."""
         try:
             return None if any(argument is None for argument in arguments) else reader(*arguments)
         except InputError as error:
@@ -100,15 +100,15 @@ class Subject:
 
     @property
     def stages(self) -> list[Stage]:
-        if self.outcome or not self.ledger:
+        if self.outcome or not self.stage_cache:
             return list(self.outcome.stages if self.outcome else ())
-        seconds = {name: self.ledger.seconds(name) for name in ("train", "evaluate", "export", "gate")}
+        seconds = {name: self.stage_cache.seconds(name) for name in ("train", "evaluate", "export", "gate")}
         return [Stage(name, value, False) for name, value in seconds.items() if value is not None]
 
 
 def latest(root: str) -> Subject:
     try:
-        outcome = outcomes.read(root)
+        outcome = outcomes.Outcome.load(root)
         if outcome is None:
             return Subject(root, None, _latest_folders(root))
     except InputError as error:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from pipeline import tasks
 from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Evaluation, Scored, Slice
-from pipeline.console.command import show_metric
-from pipeline.release.report.answers import DIRECTIONS
+from pipeline.release.report.overview import DIRECTIONS
 from pipeline.release.report.subjects import Subject
 
 
@@ -106,7 +105,7 @@ def classes(subject: Subject) -> Table:
 
 def confused(evaluation: Evaluation) -> Table:
     rows = [[Cell(pair.truth), Cell(pair.prediction), Cell(f"{pair.examples:,}")] for pair in evaluation.confused]
-    return Table(["Truly", "Taken for", "Examples"], rows, words=2)
+    return Table(["Ground truth", "Predicted class", "Examples"], rows, words=2)
 
 
 def formats(subject: Subject) -> Table:
@@ -114,7 +113,10 @@ def formats(subject: Subject) -> Table:
         [
             Cell(row["name"]),
             Cell(f"{row['bytes'] / 1000:,.0f}"),
-            *(Cell(show_metric(row[key]) if key in row else "") for key in ("milliseconds", "difference", "metric")),
+            *(
+                Cell(metric_text.show_fully(row[key]) if key in row else "")
+                for key in ("milliseconds", "difference", "metric")
+            ),
         ]
         for row in subject.export.get("formats", ())
     ]

@@ -17,7 +17,7 @@ from pipeline.release.tuning.space import Range, Space
 NAME = "shardline"
 RANDOM_TRIALS = 5  # Before the sampler models the scores. Optuna's 10 would be a whole usual search.
 DRAWS = 100  # To find settings that have not been tried.
-LEAST_RIVALS = 2
+LEAST_FINISHED = 2
 _STATES = {"finished": TrialState.COMPLETE, "stopped early": TrialState.PRUNED}
 
 
@@ -121,15 +121,15 @@ class Study:
         return params
 
 
-def bars(known: list[Trial]) -> trials.Bars:
-    """Hopeless is behind the finished trials' median at the same look, and behind their best by more than noise."""
+def thresholds(known: list[Trial]) -> trials.Thresholds:
+    """To be pruned, a trial must trail the finished ones' median at that rung, and their best by more than noise."""
     finished = {trial.run: trial.result for trial in known if trial.result.status == "finished"}.values()
     widths = [result.interval[1] - result.interval[0] for result in finished if result.interval]
     found = {}
-    for look in trials.LOOKS:
-        ranks = [rank for result in finished if (rank := result.looks.get(look)) is not None]
-        if len(ranks) >= LEAST_RIVALS:
-            found[look] = max(statistics.median(ranks), min(ranks) + min(widths, default=0))
+    for rung in trials.RUNGS:
+        ranks = [rank for result in finished if (rank := result.looks.get(rung)) is not None]
+        if len(ranks) >= LEAST_FINISHED:
+            found[rung] = max(statistics.median(ranks), min(ranks) + min(widths, default=0))
     return found
 
 

@@ -14,7 +14,7 @@ from configs.errors import InputError, StoppedError
 from configs.identity import settings
 from configs.schema import Config, check_has_model
 from configs.sections.base import Effect
-from pipeline.artifacts import claims, outcomes, places, resolved_config, run_definition, searches, trials
+from pipeline.artifacts import leases, outcomes, places, resolved_config, run_definition, searches, trials
 from pipeline.artifacts.searches import Search, Trial
 from pipeline.console import processes
 from pipeline.console.command import log, printable
@@ -22,33 +22,33 @@ from pipeline.dataset import Dataset
 from pipeline.files import buckets, storage
 from pipeline.formats import records
 from pipeline.release import report, run_folder
-from pipeline.release.ledger import stage_key
-from pipeline.release.orders import Release
 from pipeline.release.preparing import prepare_in_root
+from pipeline.release.run_request import RunRequest
+from pipeline.release.stage_cache import stage_key
 from pipeline.release.tuning import space, study
 
-SILENT_SECONDS = 4 * claims.RENEW_SECONDS  # After this, another machine's worker is taken for dead.
+SILENT_SECONDS = 4 * leases.RENEW_SECONDS  # After this, another machine's worker is taken for dead.
 POLL_SECONDS = 2
 MOST_FAILURES = 3  # In a row. More speak of the machine, not of the settings.
 
 
-def search(order: Release, ranges: space.Space, wanted: int) -> Search:
+def search(request: RunRequest, ranges: space.Space, wanted: int) -> Search:
     with contextlib.ExitStack() as stack:
-        return _Worker(order, ranges, wanted, stack).work()
+        return _Worker(request, ranges, wanted, stack).work()
 
 
 class _Worker:
-    def __init__(self, order: Release, ranges: space.Space, wanted: int, stack: contextlib.ExitStack) -> None:
-        self._order, self._space, self._wanted, self._stack = order, ranges, wanted, stack
-        root, config = order.root, order.config
+    def __init__(self, request: RunRequest, ranges: space.Space, wanted: int, stack: contextlib.ExitStack) -> None:
+        self._request, self._space, self._wanted, self._stack = request, ranges, wanted, stack
+        root, config = request.root, request.config
         self._dataset = prepare_in_root(root, config, stack, is_shared=True)[0]
         if "val" not in self._dataset.splits:
             raise InputError(
                 "Only val may choose settings, and this data has none. Add a val folder, "
                 "or hold some of train out with --set=data.val_fraction=0.1."
             )
-        self._warm_start = order.warm_start and places.find_run(order.warm_start)
-        stack.enter_context(claims.held_where_in_a_root(self._warm_start))
+        self._warm_start = request.warm_start and places.find_run(request.warm_start)
+        stack.enter_context(leases.held_where_in_a_root(self._warm_start))
         origins = run_definition.origins_of(config, self._warm_start, {})
         recipe = {
             key: value
@@ -58,12 +58,12 @@ class _Worker:
         }
         spelled = sorted((key, str(values)) for key, values in ranges.items())
         parts = self._dataset.content_digest, recipe, spelled, dataclasses.asdict(origins)
-        tree, latest = config.model_dump(mode="json"), searches.read(root)
+        tree, latest = config.model_dump(mode="json"), searches.Search.load(root)
         old_name = migrations.search_name(tree, latest.config if latest else tree, *parts)
         is_old = bool(storage.list_files(searches.path(root, old_name)))
         self._name = old_name if is_old else stage_key("train", "search", *parts)[: run_folder.FOLDER_DIGITS]
         self._workers, name = searches.path(root, self._name, "workers"), uuid.uuid4().hex
-        stack.enter_context(claims.held(root, storage.join(self._workers, name)))
+        stack.enter_context(leases.held(root, storage.join(self._workers, name)))
         self._study = study.Study(searches.path(root, self._name), ranges, config.seed, name)
         self._failures = 0
 
@@ -82,14 +82,14 @@ class _Worker:
         return self._publish()
 
     def _live_workers(self) -> set[str]:
-        claimed = claims.claimed(self._order.root, SILENT_SECONDS)
-        return {posixpath.basename(name) for name in claimed if posixpath.dirname(name) == self._workers}
+        leased = leases.leased(self._request.root, SILENT_SECONDS)
+        return {posixpath.basename(name) for name in leased if posixpath.dirname(name) == self._workers}
 
     def _begin(self, number: int) -> Trial:
         known = self._study.trials()
         if begun := next((trial for trial in known if trial.number == number), None):
             return begun
-        chosen = self._study.propose(number) if number else space.defaults(self._order.config, self._space)
+        chosen = self._study.propose(number) if number else space.defaults(self._request.config, self._space)
         run = trials.folder_name(number, stage_key("train", self._name, chosen))
         trial = Trial(number=number, run=run, settings=chosen, result=trials.Result())
         # Once a small space is used up, a repeat would only train the same weights again.
@@ -121,14 +121,16 @@ class _Worker:
         log.info("Trial %s %s: %s", trial.name, result.status, printable(score))
 
     def _result(self, trial: Trial) -> trials.Result:
-        root = self._order.root
+        root = self._request.root
         model_dir = storage.join(root, places.MODEL, trial.run)
         if trials.read(model_dir).status == "unfinished":
             config = self._config(trial)
-            bars = study.bars(self._study.trials()) if trial.number else {}  # The defaults always go to the end.
-            flags = [*self._order.trainer_flags, "--mode=train", f"--data_dir={self._dataset_for(config).folder}"]
+            thresholds = (
+                study.thresholds(self._study.trials()) if trial.number else {}
+            )  # The defaults always go to the end.
+            flags = [*self._request.trainer_flags, "--mode=train", f"--data_dir={self._dataset_for(config).folder}"]
             flags += [f"--model_dir={model_dir}", *([f"--warm_start={self._warm_start}"] if self._warm_start else [])]
-            with claims.held(root, model_dir), resolved_config.written(config, bars) as config_flag:
+            with leases.held(root, model_dir), resolved_config.written(config, thresholds) as config_flag:
                 processes.run_module("trainer.task", [*flags, config_flag])
         result, metric = trials.read(model_dir), self._summary().metric
         if metric and result.metric not in ("", metric):
@@ -137,16 +139,16 @@ class _Worker:
 
     def _config(self, trial: Trial) -> Config:
         try:
-            config = space.apply(self._order.config, trial.settings if trial.number else {})
+            config = space.apply(self._request.config, trial.settings if trial.number else {})
             check_has_model(config)
         except InputError as error:  # Values that are each allowed may not go together.
             raise _UnfitError(str(error)) from None
         return config
 
     def _dataset_for(self, config: Config) -> Dataset:
-        if config.data == self._order.config.data:
+        if config.data == self._request.config.data:
             return self._dataset
-        dataset = prepare_in_root(self._order.root, config, self._stack, is_shared=True)[0]
+        dataset = prepare_in_root(self._request.root, config, self._stack, is_shared=True)[0]
         if _val_digest(dataset) != _val_digest(self._dataset):
             keys = ", ".join(key for key in self._space if key.startswith("data."))
             raise InputError(
@@ -159,8 +161,8 @@ class _Worker:
         return Search(
             name=self._name,
             date=outcomes.now(),
-            config=self._order.config.model_dump(mode="json"),
-            flags=self._order.flags,
+            config=self._request.config.model_dump(mode="json"),
+            flags=self._request.flags,
             space={key: str(values) for key, values in self._space.items()},
             data=os.path.basename(self._dataset.folder),
             examples=self._dataset.count("val"),
@@ -173,8 +175,8 @@ class _Worker:
         while True:
             summary = self._summary()
             try:
-                searches.write(self._order.root, summary, self._config(summary.best) if summary.best else None)
-                report.refresh(self._order.root)
+                searches.write(self._request.root, summary, self._config(summary.best) if summary.best else None)
+                report.refresh(self._request.root)
             except buckets.ConflictError:  # Another worker was writing too, and either may have the newer results.
                 time.sleep(random.uniform(0, POLL_SECONDS))
                 continue

@@ -6,7 +6,7 @@ from pipeline.statistics.counts import by_class, mean_of_defined, ratio
 from pipeline.tasks.base import Arrays, Measure
 
 
-class Overlap(Measure):
+class IoU(Measure):
     class_families = {"miou": "iou"}
 
     def __init__(self, classes: tuple[str, ...], output: str = "output") -> None:

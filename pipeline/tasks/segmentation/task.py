@@ -94,7 +94,7 @@ class Segmentation(Task):
         }
 
     def keep(self, batch: Arrays) -> Arrays:
-        return metrics.Overlap(self.schema.classes, self._predicted[0]).keep(batch)
+        return metrics.IoU(self.schema.classes, self._predicted[0]).keep(batch)
 
     def sketch(self, batch: Arrays) -> Arrays:
         sides = {"predicted": batch[self._predicted[0]], "truth": batch["mask"]}

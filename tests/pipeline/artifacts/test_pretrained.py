@@ -14,7 +14,7 @@ import pytest
 
 from configs.errors import InputError
 from configs.sections.evaluate import Evaluate
-from pipeline.artifacts import backbone_folder, backbone_hub, pretrained
+from pipeline.artifacts import backbone_hub, pretrained
 from pipeline.files import storage
 from tests.support import backbones
 from tests.support.commands import CHECKOUT, free_port, snapshot
@@ -54,7 +54,7 @@ def test_a_run_keeps_the_backbone_that_scores_it_apart_and_never_scores_with_the
 
 
 def test_a_large_file_is_read_once_until_it_changes(monkeypatch):
-    monkeypatch.setattr(backbone_folder, "LEAST_REMEMBERED_BYTES", 1000)
+    monkeypatch.setattr("pipeline.files.checksums.SETTLING_NANOSECONDS", 0)
     read, file_digest = [], storage.file_digest
     monkeypatch.setattr(
         storage, "file_digest", lambda path, how: read.append(Path(path).name) or file_digest(path, how)
@@ -131,8 +131,8 @@ def test_an_interrupted_copy_is_made_again_and_a_damaged_one_is_refused():
     Path("run/backbone/manifest.json").unlink()
     copy.write_bytes(b"half")
     assert pretrained.keep(config, "run").digest == digest
-    for damage in (lambda: copy.write_bytes(copy.read_bytes()[:-4] + bytes(4)), copy.unlink):
-        damage()
+    for corruption in (lambda: copy.write_bytes(copy.read_bytes()[:-4] + bytes(4)), copy.unlink):
+        corruption()
         with pytest.raises(InputError, match="no longer holds the weights"):
             pretrained.for_run(config, "run")
 

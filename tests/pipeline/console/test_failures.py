@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from configs.errors import InputError
+from configs.errors import InputError, flag
 from pipeline.console import command, messages, processes
 from tests.support.commands import CHECKOUT, call, finish, start
 
@@ -89,9 +89,11 @@ def test_a_full_temporary_folder_is_named(tmp_path):
 def test_under_a_root_a_cure_names_that_flag(capsys):
     from pipeline.run import define_flags
 
-    error = InputError("Choose another --model_dir. Or run `shardline prepare` with that --data_dir.")
-    expected = "Error: Choose another --root. Or run `shardline prepare` with that --data_dir.\n"
-    assert outcome(lambda: fail(error), capsys, define_flags()) == (2, expected)
+    def refuse():
+        raise InputError(f"Choose another {flag('model_dir')}.")
+
+    assert outcome(refuse, capsys, define_flags()) == (2, "Error: Choose another --root.\n")
+    assert outcome(refuse, capsys) == (2, "Error: Choose another --model_dir.\n")
 
 
 def test_a_command_runs_off_the_main_thread(capsys):

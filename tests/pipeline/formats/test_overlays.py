@@ -1,4 +1,4 @@
-"""A mask over its picture, and its legend."""
+"""A mask over its image, and its legend."""
 
 import numpy as np
 import pytest

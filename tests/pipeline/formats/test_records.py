@@ -17,7 +17,7 @@ def test_any_changed_byte_or_cut_is_noticed(payload, data):
     content = records.frame(payload)
     position = data.draw(st.integers(1, len(content) - 1))
     for damaged in (content[:position], content[:position] + bytes([content[position] ^ 4]) + content[position + 1 :]):
-        with pytest.raises(ValueError, match="damaged"):
+        with pytest.raises(ValueError, match="corrupt"):
             list(records.unframe(damaged))
 
 
@@ -64,6 +64,6 @@ def test_a_file_is_read_a_record_at_a_time():
     file = io.BytesIO(records.frame(b"first") + b"\x7f" * 10_000)
     payloads = records.read_records(file)
     assert (next(payloads), file.tell()) == (b"first", 21)
-    with pytest.raises(ValueError, match="byte 21 is damaged"):
+    with pytest.raises(ValueError, match="byte 21 is corrupt"):
         next(payloads)
     assert file.tell() == 33

@@ -48,7 +48,7 @@ def test_only_a_changed_source_setting_or_shard_is_prepared_again(source):
     assert "up to date" in prepare(source, "--set=optimizers.generator.learning_rate=1").succeeded().text
     before = snapshot("data")
     next(Path("data").glob("*/train-*")).write_bytes(b"")
-    assert "damaged" in prepare(source).succeeded().text
+    assert "corrupt" in prepare(source).succeeded().text
     assert snapshot("data") == before
     assert "Preparing" in prepare(source, "--set=data.channels=1").succeeded().text
     assert "Preparing" in prepare(write(source, {"train/0.png": pair(999)}), "--set=data.channels=1").succeeded().text

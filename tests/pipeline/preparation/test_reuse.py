@@ -82,7 +82,7 @@ def test_only_new_and_edited_files_are_decoded_and_the_result_equals_a_fresh_one
     spoil(next(Path("data").glob("*/train-00000.tfrecord")))
     spoil(max(Path("data").glob("cache/*/*.bin"), key=os.path.getsize))
     spoil(min(Path("data").glob("cache/*/*.npz"), key=os.path.getsize))
-    assert "damaged" in prepare(source, config=config).succeeded().text
+    assert "corrupt" in prepare(source, config=config).succeeded().text
     assert dataset_files("data") == dataset_files("fresh")
 
 
@@ -107,7 +107,7 @@ def test_untouched_shards_are_not_read_but_damage_that_a_reader_finds_is_repaire
     assert not [name for name in reads if name.endswith((".tfrecord", ".jpg"))]
     with pytest.raises(InputError, match=shard.name):
         Dataset.open("data").verify()
-    assert "damaged" in prepare("source", config=config).succeeded().text
+    assert "corrupt" in prepare("source", config=config).succeeded().text
     Dataset.open("data").verify()
 
 

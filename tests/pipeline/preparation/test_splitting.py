@@ -16,7 +16,7 @@ CAREFUL = Data()
 
 
 def thumbnails(seeds, spread=100, noise=0):
-    """One picture a seed, around a common scene. `noise` makes each a little different, as saving it again would."""
+    """One image a seed, around a common scene. `noise` makes each a little different, as saving it again would."""
     scene = np.random.default_rng(10**6).normal(128, 40, (16, 16)) if spread < 50 else 128
     own = np.stack([np.random.default_rng(seed).uniform(-spread, spread, (8, 8)) for seed in seeds])
     pixels = scene + own.repeat(2, 1).repeat(2, 2)

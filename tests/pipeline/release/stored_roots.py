@@ -97,7 +97,9 @@ def store_run(
     ).save(run)
     metric = scores.ranking_metric
     rows = [{"step": step, "split": "val", "metrics": scores.metrics, "rank": 0} for step in (STEP // 2, STEP)]
-    History([{"step": step, "values": {"loss": 1 / step**2}} for step in range(10, STEP, 10)], rows).save(run)
+    History(
+        losses=[{"step": step, "values": {"loss": 1 / step**2}} for step in range(10, STEP, 10)], evaluations=rows
+    ).save(run)
     evaluations.write(run, scores, [{"id": "a"}], mistakes or gallery(truth="cat", prediction="dog"), is_judged=True)
     run_files.write_picture(run, "samples", encoded(picture(1, 300, 900)))
     description = {"format_version": 1, "step": STEP, "digest": name, "files": {}, "libraries": {"numpy": "2"}}

@@ -42,7 +42,7 @@ class Pixels(Model):
 
 
 def checks(rule):
-    return [check for check in outcomes.read("root").checks if check.rule == rule]
+    return [check for check in outcomes.Outcome.load("root").checks if check.rule == rule]
 
 
 def test_a_new_class_hides_no_regression_and_the_user_hears_of_drift_and_of_seen_examples():
@@ -56,7 +56,7 @@ def test_a_new_class_hides_no_regression_and_the_user_hears_of_drift_and_of_seen
         part in card for part in ("40 in train", f"`` {HOSTILE} ``", "| accuracy | higher | 1.00 (0.81 to 1.00)")
     )
     assert "backbone`. The licence of its weights: not known" in card
-    assert profiles.read(f"root/serving/1/{exports.DATA_PROFILE}").features.whole.count == 40
+    assert profiles.Profile.load("root/serving/1", exports.DATA_PROFILE).features.whole.count == 40
 
     # The old classes change places in train, and the new one is most of val, so the whole looks better.
     for old, new in (("red", "spare"), (HOSTILE, "red"), ("spare", HOSTILE)):
@@ -141,7 +141,7 @@ def test_a_leaky_served_model_is_compared_on_new_examples_through_its_own_prepro
     run("--source=first").succeeded()
     assert "too small to mean much" in Path("root/serving/1", exports.MODEL_CARD).read_text()
     run("--source=second", "--set=data.size=16").refused("learned from 20", "worse than the served model's 1.0", code=4)
-    assert outcomes.read("root").comparison["examples"] == 20
+    assert outcomes.Outcome.load("root").comparison["examples"] == 20
 
 
 def test_a_renamed_class_is_served_but_not_with_weights_that_were_rolled_back():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pipeline.dataset import Dataset
 from pipeline.preparation import drift, profiling
 from pipeline.release.registry import Version
-from pipeline.release.rival import Rival
+from pipeline.release.served_model import ServedModel
 from pipeline.statistics import shifts
 from pipeline.statistics.shifts import Moments
 from tests.support.commands import call
@@ -96,10 +96,10 @@ def test_seen_examples_are_found_by_content_at_any_size_and_a_version_with_no_pr
 
     lineage = {"data_fingerprint": "a" * 64, "data_digest": first.content_digest}
     version, kept = Version(1, str(tmp_path / "serving/1"), lineage), tmp_path / "data" / ("a" * 12)
-    (finding,) = Rival(str(tmp_path), version, False).drift_to(profiling.measure(new), None)
+    (finding,) = ServedModel(str(tmp_path), version, False).drift_to(profiling.measure(new), None)
     assert "dataset is gone" in finding.text
     shutil.copytree(first.folder, kept, ignore=shutil.ignore_patterns("facts"))
-    profile = Rival(str(tmp_path), version, False).profile
+    profile = ServedModel(str(tmp_path), version, False).profile
     assert not drifted(profile, profiling.measure(first))
     assert len(profiling.seen_rows(profile, first, "train")) == first.count("train")
     assert len(profiling.seen_rows(profile, first, "val")) == 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.artifacts import claims, exports, places
+from pipeline.artifacts import exports, leases, places
 from pipeline.files import locks, storage
 from pipeline.preparation import build
 from pipeline.release import report
@@ -65,28 +65,28 @@ def test_clean_lists_then_deletes_only_what_nothing_needs(root, spare, calls, na
 
 def test_clean_leaves_what_a_live_job_needs(root, spare):
     model_dir, data_dir = map(str, spare)
-    for job in (claims.held(str(root), model_dir), locks.own_folder(model_dir)):
+    for job in (leases.held(str(root), model_dir), locks.own_folder(model_dir)):
         with job:
             assert "Everything" in clean("--yes")
-    with claims.held_where_in_a_root(data_dir):
+    with leases.held_where_in_a_root(data_dir):
         clean("--yes")
     assert [folder.exists() for folder in spare] == [False, True]
     claim = {"format_version": 1, "folders": [f"data/{spare[1].name}"], "machine": "another", "pid": 1}
-    for age, is_kept in ((0, True), (claims.STALE_SECONDS + 1, False)):
-        (root / claims.FOLDER / "job.json").write_text(json.dumps(claim | {"renewed": time.time() - age}))
+    for age, is_kept in ((0, True), (leases.STALE_SECONDS + 1, False)):
+        (root / leases.FOLDER / "job.json").write_text(json.dumps(claim | {"renewed": time.time() - age}))
         clean("--yes")
         assert spare[1].exists() == is_kept
 
 
 def test_the_chain_claims_its_folders_while_it_works(root, monkeypatch):
     def look(*_):
-        assert {Path(folder).parent.name for folder in claims.claimed(str(root))} == {"data", "model"}
+        assert {Path(folder).parent.name for folder in leases.leased(str(root))} == {"data", "model"}
         raise Interrupted
 
     monkeypatch.setattr("pipeline.console.processes.run_module", look)
     with pytest.raises(Interrupted):
         run("--seed=1")
-    assert not os.listdir(root / claims.FOLDER)
+    assert not os.listdir(root / leases.FOLDER)
 
 
 class Interrupted(BaseException):

@@ -27,9 +27,9 @@ def test_an_export_damaged_behind_a_cached_gate_is_made_again(root, calls, name,
     if not has_checksums:
         forget_checksums(export)
     truncate(export / name)
-    assert "is damaged" in run().succeeded().text
+    assert "is corrupt" in run().succeeded().text
     assert len((root / "serving/1" / WEIGHTS).read_bytes()) > 40
-    assert exports.damage(str(root / "serving/1")) is None
+    assert exports.corruption(str(root / "serving/1")) is None
     assert calls.count(EXPORTS) == 1
     assert has_checksums or calls == [INSPECTS, EXPORTS, INSPECTS]
 
@@ -47,7 +47,7 @@ def test_an_export_that_changes_after_the_gate_is_not_pushed(root):
 def test_a_damaged_served_version_is_pushed_again_and_never_rolled_back_to(root):
     truncate(root / "serving/1" / WEIGHTS)
     assert "served as version 2" in run().succeeded().text
-    call("pipeline.versions", "--root=root", "--rollback_to=1").refused("Version 1 is damaged", WEIGHTS)
+    call("pipeline.versions", "--root=root", "--rollback_to=1").refused("Version 1 is corrupt", WEIGHTS)
     assert len(served()) == 2
 
 
@@ -57,7 +57,7 @@ def test_a_version_with_no_checksums_is_loaded_before_it_is_served_again(root):
     shutil.copytree(root / "serving/1", root / "serving/2")
     call("pipeline.versions", "--root=root", "--rollback_to=1").succeeded()
     truncate(root / "serving/1" / WEIGHTS)
-    call("pipeline.versions", "--root=root", "--rollback_to=1").refused("Version 1 is damaged: it does not load")
+    call("pipeline.versions", "--root=root", "--rollback_to=1").refused("Version 1 is corrupt: it does not load")
 
 
 def test_a_mount_that_cannot_rename_a_folder_gets_the_graph_last(root, monkeypatch):

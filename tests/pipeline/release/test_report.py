@@ -13,19 +13,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from configs.loader import load_config, preset_names
 from pipeline.artifacts import evaluations, outcomes, run_files
+from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.history import History
 from pipeline.artifacts.outcomes import Check, Drift
 from pipeline.files import storage
 from pipeline.formats import overlays
 from pipeline.release import report
 from pipeline.release.registry import Registry
-from pipeline.release.report import charts, commands
+from pipeline.release.report import commands
 from pipeline.tasks.base import IDENTITY
 from tests.pipeline.release.roots import TABLE, served
 from tests.pipeline.release.stored_roots import (
@@ -72,7 +71,7 @@ def test_the_first_screen_gives_the_score_the_baseline_the_version_and_what_to_f
     assert "Yes, as version 2" in page["verdict"]
     assert re.search(r"also in train \(1\).*in class shares.*look wrong \(7\).*serve --export_dir", page["next"])
     assert "Higher is better. The share of examples that got the right class." in page["metrics"]
-    assert "truly cat predicted dog" in page["mistakes"]
+    assert "ground truth cat predicted dog" in page["mistakes"]
     assert "labelled dog suggested cat" in page["suspects"]
     assert "The worst is class=cat , with accuracy 0.20 (0.13 to 0.24) on 100" in page["slices"]
     assert "val twin.png goes with train first.png" in page["data"]
@@ -151,8 +150,8 @@ def test_a_root_of_the_first_release_and_damaged_files_get_a_true_report():
     store_run("a")
     run = store_run("b", status="refused")
     for folder in ("root", "root/model/a", run):
-        Path(folder, outcomes.FILE_NAME).unlink()
-    run_files.write_metrics(str(run), {"step": STEP, "split": "val", "examples": 24, "metrics": {"accuracy": 0.9167}})
+        Path(folder, outcomes.Outcome.FILE).unlink()
+    Evaluation(step=STEP, split="val", examples=24, metrics={"accuracy": 0.9167}).save(str(run), exclude_unset=True)
     page = Page()
     assert "No baseline was measured 0.92 accuracy on 24" in page["quality"]
     assert "No Nothing records how this run ended. Version 1 is in service" in page["verdict"]
@@ -169,17 +168,12 @@ def test_a_root_of_the_first_release_and_damaged_files_get_a_true_report():
 def test_the_curve_gives_advice_only_beyond_noise(ranks, advice):
     run = store_run("a", preset="images")
     rows = zip((STEP // 2, STEP), ranks, strict=True)
-    History([], [{"step": step, "split": "val", "metrics": {}, "rank": rank} for step, rank in rows]).save(str(run))
+    History(
+        losses=[], evaluations=[{"step": step, "split": "val", "metrics": {}, "rank": rank} for step, rank in rows]
+    ).save(str(run))
     (run / f"model.ckpt-{STEP // 2}.json").write_text("{}")
     text = Page()["next"]
     assert advice in text if advice else text.startswith("What should I do next? Try it")
-
-
-@given(st.lists(st.floats(-1e30, 1e30, width=64), min_size=1, max_size=4), st.booleans())
-def test_an_axis_holds_its_values_between_a_few_distinct_ticks(values, is_linear):
-    axis = charts.axis(values, 0, 100, is_linear=is_linear)
-    assert all(0 <= axis.place(value) <= 100 for value in values)
-    assert 2 <= len({label for _, label in axis.ticks}) == len(axis.ticks) <= 8
 
 
 def words_and_config(command):

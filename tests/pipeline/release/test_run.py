@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.artifacts import exports
 from pipeline.files import storage
-from pipeline.release import ledger
+from pipeline.release import stage_cache
 from tests.pipeline.release.roots import EXPORTS, INSPECTS, TABLE, TRAINS, forget_checksums, run, served
 from tests.support.browser import browser, layout_faults, needs_browser
 from tests.support.commands import call, finish, snapshot, start, wait_until
@@ -32,7 +32,7 @@ def test_only_what_changed_runs_again_and_nothing_is_overwritten(calls, monkeypa
     calls.clear()
     assert "already served" in run("--set=train.log_every=7").succeeded().text
     assert calls == []
-    monkeypatch.setitem(ledger.STAGE_VERSIONS, "export", 99)
+    monkeypatch.setitem(stage_cache.STAGE_VERSIONS, "export", 99)
     run().succeeded()
     assert calls == [EXPORTS, INSPECTS]
 
@@ -82,7 +82,7 @@ def test_rolling_back_serves_a_copy_and_a_rerun_does_not_undo_it(calls, monkeypa
     call("pipeline.versions", "--root=root", "--rollback").refused("no earlier model")
     assert "was rolled back" in run(steps=200).succeeded().text
     with monkeypatch.context() as patch:  # As after an upgrade, which exports the same model under another digest.
-        patch.setitem(ledger.STAGE_VERSIONS, "export", 99)
+        patch.setitem(stage_cache.STAGE_VERSIONS, "export", 99)
         assert "--rollback_to=3" in run(steps=200).succeeded().text
     call("pipeline.versions", "--root=root", "--rollback_to=9").refused("1, 2, 3, 4")
     call("pipeline.versions", "--root=root", "--rollback_to=3").succeeded()

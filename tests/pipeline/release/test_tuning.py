@@ -40,7 +40,7 @@ def tune(*flags, root="root"):
 
 
 def statuses(root="root"):
-    return [trial.result.status for trial in searches.read(root).trials]
+    return [trial.result.status for trial in searches.Search.load(root).trials]
 
 
 def scripted(monkeypatch, *rates):
@@ -54,7 +54,7 @@ def test_val_chooses_hopeless_trials_stop_a_diverged_one_is_passed_over_and_the_
 ):
     flags = scripted(monkeypatch, "0.2", "1e30", "1e-7")
     text = tune(*flags, "--result_file=result.json").succeeded().text
-    search = searches.read("root")
+    search = searches.Search.load("root")
     assert statuses() == ["finished", "finished", "diverged", "stopped early"]
     assert search.trials[0].settings == {RATE: "0.05"} and "0 (defaults)" in text
     assert checkpoint_steps(f"root/model/{search.trials[3].run}")[-1] == 50
@@ -74,7 +74,7 @@ def test_val_chooses_hopeless_trials_stop_a_diverged_one_is_passed_over_and_the_
     assert [path.name for path in Path("root/model").iterdir()] == [search.best.run]
     calls.clear()
     tune(*flags).succeeded()
-    assert not calls and searches.read("root").trials == search.trials
+    assert not calls and searches.Search.load("root").trials == search.trials
 
     best = load_config("root/tuning/best.yaml")
     assert best.optimizers["main"].learning_rate == float(search.best.settings[RATE])
@@ -115,7 +115,7 @@ def test_failures_of_the_machine_use_up_no_search(monkeypatch):
         model_dir = next(word for word in arguments if word.startswith("--model_dir=")).partition("=")[2]
         if is_broken and "trial-0" not in model_dir:
             raise processes.ChildFailedError(137, "It was killed.")
-        trials.write(model_dir, trials.Result(status="finished", metric="mse", rank=1))
+        trials.Result(status="finished", metric="mse", rank=1).save(model_dir)
 
     monkeypatch.setattr(processes, "run_module", run_module)
     is_broken = True
@@ -131,7 +131,7 @@ def test_two_workers_share_a_search_and_one_finishes_the_trial_of_the_other_when
     flags = [*TABLE, "--root=root", "--trials=3", f"--search={RATE}=log:0.03:0.2"]
     workers = [start("pipeline.tune", *flags, start_new_session=True) for _ in range(2)]
     try:
-        wait_until(lambda: searches.read("root") and len(searches.read("root").trials) >= 2, workers[0])
+        wait_until(lambda: searches.Search.load("root") and len(searches.Search.load("root").trials) >= 2, workers[0])
         wait_until(lambda: len(list(Path("root").glob("model/*/config.*"))) >= 2 or "finished" in statuses())
         os.killpg(workers[0].pid, signal.SIGKILL)
         with next(Path("root/tuning").glob("*/journal.log")).open("ab") as journal:
@@ -161,7 +161,7 @@ def test_in_a_bucket_an_interrupted_search_goes_on_and_its_best_config_is_read_w
         ran.append(next(word for word in arguments if word.startswith("--model_dir=")).partition("=")[2])
         if len(ran) == 2:
             raise processes.ChildFailedError(75)
-        trials.write(ran[-1], trials.Result(status="finished", metric="mse", rank=1 / len(ran)))
+        trials.Result(status="finished", metric="mse", rank=1 / len(ran)).save(ran[-1])
 
     ran, root = [], cloud.url("root")
     monkeypatch.setattr(processes, "run_module", run_module)
@@ -169,7 +169,7 @@ def test_in_a_bucket_an_interrupted_search_goes_on_and_its_best_config_is_read_w
     tune("--trials=3", root=root).succeeded()
     assert len(ran) == 4 and ran[1] == ran[2] and statuses(root) == ["finished"] * 3
     best = load_config(config_files.local_name(f"{root}/tuning/best.yaml"))
-    assert best.optimizers["main"].learning_rate == float(searches.read(root).trials[2].settings[RATE])
+    assert best.optimizers["main"].learning_rate == float(searches.Search.load(root).trials[2].settings[RATE])
 
 
 @pytest.mark.parametrize("place", ["disk", "bucket"])

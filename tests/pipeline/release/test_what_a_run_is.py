@@ -30,7 +30,7 @@ def test_another_precision_goes_on_with_a_record_or_trains_anew(root, calls):
     assert "No steps remain, so the weights stay as they were trained, though runtime.precision was float32" in text
     assert SavedRun.find(places.find_run("root")).config.runtime.precision == "float32"
 
-    assert "The run goes on from step 50, but runtime.precision" in run(half, ANY, steps=60).succeeded().text
+    assert "The run resumes from step 50, but runtime.precision" in run(half, ANY, steps=60).succeeded().text
     assert served()[-1]["changes"] == [
         {"step": 50, "key": "runtime.precision", "before": "float32", "after": "bfloat16"}
     ]

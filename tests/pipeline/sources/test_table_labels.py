@@ -128,7 +128,7 @@ def test_every_row_and_file_left_out_has_its_true_reason():
     contents = table(PLAIN + "9.jpg,NA\n5.jpg,NA\n5.jpg,007\n6,NA\n7.jpg,,s1\n0.jpg,NA,s0\n", files)
     assert (labels(contents), [file.name for file in contents.unlabelled]) == (WANTED, ["images/7.jpg"])
     reasons = {rejection.name: rejection.reason for rejection in contents.rejected}
-    assert reasons["9.jpg"] == "labels.csv, line 6, names no picture"
+    assert reasons["9.jpg"] == "labels.csv, line 6, names no image"
     assert reasons["6"] == "labels.csv, line 9, may mean images/6.jpg, images/6.png"
     assert "no row" in reasons["images/4.jpg"]
     assert "line 7 and labels.csv, line 8 label it differently" in reasons["images/5.jpg"]

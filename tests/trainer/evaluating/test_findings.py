@@ -88,7 +88,7 @@ def test_the_weak_site_is_named_and_val_and_test_keep_their_own_results(tiny):
     }
     assert [score.metrics for score in val.classes] == [{"precision": 7 / 8, "recall": 7 / 8}] * 3
     assert evaluations.read_mistakes("run", "val").total == 3
-    assert evaluations.read_closing_test("run", val).examples == 24
+    assert evaluations.read_final_test("run", val).examples == 24
 
     written = Path("run/evaluations/test/examples.csv").stat().st_mtime_ns
     task(*flags).succeeded()

@@ -103,7 +103,7 @@ def test_a_turn_that_the_graph_cannot_read_is_refused(kind, content):
         in_graph(in_png(kind, content))
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow's, of the damage.
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow's, of the corruption.
 @settings(max_examples=150)
 @given(
     st.sampled_from(["JPEG", "PNG"]),

@@ -21,7 +21,7 @@ from pipeline.formats import geometry, images
 from tests.support.commands import CHECKOUT, snapshot, task
 from tests.support.pictures import encoded, examples, picture, write
 from tests.support.schemas import schema_for
-from tests.support.tiny import KINDS, KINDS_AND_ENGINES, STEPS, state
+from tests.support.tiny import KINDS, STEPS, state
 from trainer.learning.built_model import BuiltModel
 
 
@@ -38,15 +38,9 @@ def stacked(tiny, kind, field):
     return np.stack([example[field] for example in examples("val", tiny.data(kind)).values()])
 
 
-@pytest.mark.parametrize(("kind", "engine"), KINDS_AND_ENGINES)
-def test_every_kind_evaluates_and_exports_on_every_engine(tiny, kind, engine):
-    model_dir = tiny.exported(kind, engine)
-    expected = {"pix2pix": ("val", 7), "times_table": ("train", 81)}.get(kind, ("val", 21))
-    assert (metrics(model_dir)["step"], metrics(model_dir)["split"], metrics(model_dir)["examples"]) == (
-        STEPS,
-        *expected,
-    )
-    assert (model_dir / "export/1/saved_model.pb").is_file()
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_model_logs_its_losses_and_images_for_tensorboard(tiny, kind):
+    model_dir = tiny.exported(kind)
     board = EventAccumulator(str(model_dir / "tensorboard")).Reload()
     logged = json.loads((model_dir / "history.json").read_text())["losses"][-1]
     for name, value in logged["values"].items():

@@ -53,7 +53,10 @@ def test_every_model_converts_and_agrees(preset):
         3, *[1] * len(shape)
     )
     expected = built.model.predict(tf.constant(inputs))
-    expected = {n: tf.clip_by_value(x, 0, 1) if built.kind_of(n, x) == "picture" else x for n, x in expected.items()}
+    expected = {
+        n: tf.clip_by_value(x, 0, 1) if built.fields_of(expected)[n].kind == "picture" else x
+        for n, x in expected.items()
+    }
     assert any(np.ptp(value.numpy().astype(float), axis=0).max() > 2e-3 for value in expected.values())
     assert_alike(onnx_file.load(onnx_file.convert(built))(inputs), expected, 5e-4)
     if preset in ON_BACKBONES:  # test_edge.py has the others.

@@ -1,7 +1,6 @@
 """The masks presets, on tiny random backbones."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +8,15 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tests.support import backbones, photos
-from tests.support.commands import ONE_ENGINE, call, run_here, task
-from tests.support.masks import VOID, fibres
+from tests.support import backbones
+from tests.support.commands import call, run_here, task
+from tests.support.masks import VOID, fibres, small
 from tests.support.presets import shrunk
-from tests.support.tiny import assert_identical, state
+from tests.support.tiny import state
 from trainer import randomness
 from trainer.learning.built_model import BuiltModel
 from trainer.learning.step_schema import step_schema
 from trainer.models import masks
-
-
-def small(preset="masks", backbone=backbones.dinov2, steps=40):
-    settings = {"data.size": "[48,64]", "data.channels": 1, "data.ignore_label": VOID, "model.width": 8}
-    flags = [f"--set={key}={value}" for key, value in settings.items()]
-    kept = [flag for flag in photos.small(preset, backbone, steps=steps) if "size" not in flag]
-    return [*kept, *flags, "--batch_size=4", "--source=source"]
 
 
 @pytest.fixture
@@ -46,9 +38,9 @@ def test_the_losses_follow_their_definitions_and_ignored_pixels_move_nothing(mod
     losses, gradient = losses_and_gradient(mask)
     truth, probabilities = mask[mask < 3], tf.nn.softmax(logits).numpy()[mask < 3]
     weights = (np.bincount(truth)[truth] / len(truth) + 0.002) ** -model.class_balance
-    surprises = -np.log(probabilities[np.arange(len(truth)), truth])
+    cross_entropies = -np.log(probabilities[np.arange(len(truth)), truth])
     ious = [p[truth == c].sum() / np.maximum(p, truth == c).sum() for c, p in enumerate(probabilities.T) if c != 1]
-    assert losses["cross_entropy"] == pytest.approx(np.average(surprises, weights=weights), 1e-5)
+    assert losses["cross_entropy"] == pytest.approx(np.average(cross_entropies, weights=weights), 1e-5)
     assert losses["overlap"] == pytest.approx(1 - np.mean(ious), 1e-5)
     np.testing.assert_array_equal(gradient.any(axis=3), mask < 3)
 
@@ -88,19 +80,6 @@ def test_thin_grey_fibres_are_learned_served_and_predicted_at_their_own_size(mon
     truth, found = (np.array([Image.open(f"{f}/{n}.png") for n in range(4)]) for f in ("source/val/masks", "out"))
     assert found.shape == (4, 60, 80)
     assert ((truth == 1) & (found == 1)).sum() / ((truth == 1) | (found == 1) & (truth != VOID)).sum() > 0.7
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("engine", ONE_ENGINE)
-def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine):
-    fibres("source", train=6, val=2)
-    flags = ["--mode=train", f"--engine={engine}"]
-    task(*small(steps=6), *flags, "--model_dir=unbroken").succeeded()
-    task(*small(steps=6), *flags, "--model_dir=resumed", "--train_steps=3").succeeded()
-    shutil.rmtree("backbone")
-    task("--model_dir=resumed", "--train_steps=6", *flags).succeeded()
-    assert_identical(state("resumed"), state("unbroken"))
-    assert not any("/backbone/" in key for key in state("resumed"))
 
 
 @pytest.mark.full

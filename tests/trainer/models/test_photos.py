@@ -10,9 +10,10 @@ import pytest
 import tensorflow as tf
 
 from tests.support import backbones
-from tests.support.commands import ONE_ENGINE, call, needs_estimator, run_here, task
+from tests.support.commands import call, needs_estimator, run_here, task
 from tests.support.photos import COLOURS, class_folders, small, tagged, tinted
 from tests.support.tiny import assert_close, assert_identical, state
+from trainer.evaluating.loaded_export import LoadedExport
 from trainer.running import frozen_features
 
 USUAL = {"train": (12, 12, 12), "val": (3, 3, 3), "test": (4, 4, 4)}
@@ -60,55 +61,72 @@ def test_a_run_is_gated_and_served_and_its_original_files_score_as_reported_with
 def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch):
     class_folders("source", **USUAL)
     monkeypatch.setattr(frozen_features, "EXAMPLES_PER_SHARD", 16)
-    store = frozen_features._store
+    compute, calls = frozen_features.Extractor._compute, []
 
-    def store_two(folder, split, number, *more):
-        if number == 2:
+    def compute_two(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
             raise KeyboardInterrupt
-        return store(folder, split, number, *more)
+        return compute(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(frozen_features, "_store", store_two)
+        patch.setattr(frozen_features.Extractor, "_compute", compute_two)
         train("first").refused("SIGINT arrived", code=75)
-    assert "frozen features of 13 photos" in train("first").succeeded().text
-    assert "frozen features in" in train("second", "--set=model.penalties=[1]").succeeded().text
-    shard = next(Path("runs/datasets").glob("*/features/*/train-00001-*"))
+    assert "frozen features of 13 images" in train("first").succeeded().text
+    assert "frozen features of" not in train("second", "--set=model.penalties=[1]").succeeded().text
+    shard = next(Path("runs/datasets").glob("*/features/*/train-*"))
     shard.write_bytes(shard.read_bytes()[:-1])
-    assert "frozen features of 16 photos" in train("third").succeeded().text
+    pack = max(Path("runs/datasets").glob("*/cache/features-*/*.bin"), key=lambda path: path.stat().st_size)
+    pack.write_bytes(pack.read_bytes()[::-1])
+    train("third").succeeded()
     assert_identical(state("third"), state("first"))
 
     shutil.rmtree("backbone")
     backbones.dinov2("backbone", seed=1)
-    assert "frozen features of 45 photos" in train("fourth").succeeded().text
+    assert "frozen features of 45 images" in train("fourth").succeeded().text
 
 
 @pytest.mark.full
-def test_bfloat16_features_are_for_training_alone_and_are_recorded_and_checked(monkeypatch):
+def test_bfloat16_features_are_for_training_alone_and_are_checked(monkeypatch):
     class_folders("source", **USUAL)
     with monkeypatch.context() as patch:
         patch.setattr(frozen_features, "MOST_ERROR", 1e-6)
         train("rough", "--set=runtime.precision=bfloat16").refused("features are off by", "runtime.precision=float32")
     train("rough", "--set=runtime.precision=bfloat16").succeeded()
-    entries = Path("runs/datasets").glob("*/features/*/*.json")
-    found = {(path.name.partition("-")[0], json.loads(path.read_text())["precision"]) for path in entries}
-    assert found == {("train", "bfloat16"), ("val", "float32")}
-    assert "frozen features of 36 photos" in train("exact").succeeded().text
-
-
-FINE_TUNED = {"preset": "photos_finetune", "backbone": backbones.resnet, "steps": 20}
+    assert "frozen features of 36 images" in train("exact").succeeded().text
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ONE_ENGINE)
-@pytest.mark.parametrize("options", [{}, FINE_TUNED], ids=["photos", "photos_finetune"])
-def test_a_resumed_run_is_bit_identical_and_needs_the_backbone_no_more(engine, options):
+def test_fine_tuning_resumes_bit_identically_and_needs_the_backbone_no_more():
     class_folders("source", **USUAL)
-    train("unbroken", config=small(**options), engine=engine).succeeded()
-    train("resumed", "--train_steps=7", config=small(**options), engine=engine).succeeded()
+    config = small("photos_finetune", backbones.resnet, steps=20)
+    train("unbroken", config=config).succeeded()
+    train("resumed", "--train_steps=7", config=config).succeeded()
     shutil.rmtree("backbone")
-    last = f"--train_steps={options.get('steps', 60)}"
-    task("--model_dir=resumed", "--mode=train", last, f"--engine={engine}").succeeded()
+    task("--model_dir=resumed", "--mode=train", "--train_steps=20", "--engine=strategy").succeeded()
     assert_identical(state("resumed"), state("unbroken"))
+
+
+@pytest.mark.slow
+def test_new_labels_and_names_cost_no_decoding_no_features_and_no_served_model(monkeypatch):
+    run_here(monkeypatch)
+    class_folders("source", **USUAL)
+    flags = [*small(), "--source=source", "--root=root"]
+    call("pipeline.run", *flags).succeeded()
+    Path("source/train/red/0.jpg").rename("source/train/blue/renamed.jpg")
+    Path("source/train/red/new.jpg").write_bytes(tinted(999, "red"))
+    serve = LoadedExport.serve
+
+    def serve_none_of_the_old(export, inputs):
+        assert "serving" not in export.folder
+        return serve(export, inputs)
+
+    monkeypatch.setattr(LoadedExport, "serve", serve_none_of_the_old)
+    text = call("pipeline.run", *flags).succeeded().text
+    assert "57 of 58 examples were decoded before" in text and "frozen features of 1 images" in text
+    assert "served as version 2" in text and "Example by example" in text
+    call("pipeline.clean", "--root=root", "--yes").succeeded()
+    assert "frozen features of" not in call("pipeline.run", *flags, "--set=data.seed=1").succeeded().text
 
 
 @pytest.mark.full

@@ -93,7 +93,7 @@ def test_time_counts_across_restarts_and_ends_in_an_export(tiny):
     assert ended_at("run") is None
     assert "Training ends at step 15 of 1000: its time" in train(0.25, mode="all")
     assert json.loads(Path("run/export/1/assets.extra/shardline.json").read_text())["step"] == 15
-    assert History.load("run").losses[-1]["step"] == 15
+    assert History.until("run").losses[-1]["step"] == 15
     train(0.25)
     assert ended_at("run") == 15
     train(0.5)

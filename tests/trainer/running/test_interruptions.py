@@ -103,13 +103,13 @@ def test_the_history_is_the_same_whatever_the_stops_and_the_loop_length(tiny, mo
     assert [row["step"] for row in json.loads(history("run"))["losses"]] == [10, 17]
 
 
-@pytest.mark.parametrize("damage", [lambda c: c[:-1] + bytes([c[-1] ^ 1]), lambda c: c[:10], None])
-def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tiny, damage):
+@pytest.mark.parametrize("corruption", [lambda c: c[:-1] + bytes([c[-1] ^ 1]), lambda c: c[:10], None])
+def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(tiny, corruption):
     tiny.train("times_table", "run", "--set=train.checkpoint_every=5", steps=10).succeeded()
     file = Path("run/model.ckpt-10.data-00000-of-00001")
-    file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
+    file.write_bytes(corruption(file.read_bytes())) if corruption else file.unlink()
     text = tiny.train("times_table", "run").succeeded().text
-    assert "Warning: The checkpoint of step 10 is damaged" in text
+    assert "Warning: The checkpoint of step 10 is corrupt" in text
     assert "Resuming from step 5" in text
     assert_identical(state("run"), state(tiny.finished("times_table")))
 

@@ -93,10 +93,10 @@ def test_fewer_examples_than_one_batch_work(tiny):
     assert state("run")["global_step"] == 2
 
 
-@pytest.mark.parametrize("damage", [lambda c: c[:50] + bytes([c[50] ^ 1]) + c[51:], lambda c: c[:-9], None])
-def test_a_damaged_shard_stops_the_trainer_by_name(tiny, damage):
+@pytest.mark.parametrize("corruption", [lambda c: c[:50] + bytes([c[50] ^ 1]) + c[51:], lambda c: c[:-9], None])
+def test_a_damaged_shard_stops_the_trainer_by_name(tiny, corruption):
     shard = next(Path(shutil.copytree(tiny.data("autoencoder"), "data")).glob("*/train-00001.tfrecord"))
-    shard.write_bytes(damage(shard.read_bytes())) if damage else shard.unlink()
+    shard.write_bytes(corruption(shard.read_bytes())) if corruption else shard.unlink()
     tiny.train("autoencoder", "run", "--data_dir=data").refused(shard.name, "pipeline.prepare")
 
 

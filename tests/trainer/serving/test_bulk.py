@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.artifacts import exports, profiles
+from pipeline.artifacts import exports
 from pipeline.dataset import Dataset
 from pipeline.fields import Image, Mask
 from pipeline.files import storage
@@ -181,7 +181,7 @@ def test_drift_is_told_and_more_of_the_same_pictures_raise_no_alarm(classifier):
     shutil.copytree(classifier, "root/serving/1")
     pictures(60)
     assert "Drift was not checked" in predict("root").succeeded().text
-    profiles.write(f"root/serving/1/{exports.DATA_PROFILE}", profiling.measure(Dataset.open("data")))
+    profiling.measure(Dataset.open("data")).save("root/serving/1", exports.DATA_PROFILE)
     assert not re.search("Warning|not checked", predict("root").succeeded().text)
     write("dark", {f"{n}.png": picture(n) // 2 for n in range(20)})
     assert "Brightness, colour and contrast changed" in predict("root", source="dark").succeeded().text

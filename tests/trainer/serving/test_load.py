@@ -87,7 +87,7 @@ def test_no_request_takes_a_gigabyte_and_stalled_connections_block_nobody():
         assert requests.get(f"{url}/v1/models/default", timeout=30).ok
         idle, cap = memory(process, "VmRSS"), memory(process, "VmData") + 2 * GIGABYTE
         resource.prlimit(process.pid, resource.RLIMIT_DATA, (cap, cap))
-        for name, (path, status, body) in reversed(HEAVY.items()):  # Pictures first, since they leave memory behind.
+        for name, (path, status, body) in reversed(HEAVY.items()):  # Images first, since they leave memory behind.
             answer = requests.post(url + path, body(), timeout=300)
             assert answer.status_code == status, (name, answer.text[:200])
             assert memory(process, "VmHWM") - idle < GIGABYTE, name

@@ -30,7 +30,7 @@ PIXELS = picture(0, 16, 16)
 IMAGE, DEEP = Image.fromarray(PIXELS), PIXELS.astype(np.uint16) * 257
 ALPHA = picture(1, 16, 16)[..., :1]
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-LEVELS = 1.5  # Of 255: rounding, where two libraries bring 16 bits to 8 or lay alpha over white.
+LEVELS = 1  # Of 255: rounding, where two libraries bring 16 bits to 8 or lay alpha over white.
 
 
 def heic():

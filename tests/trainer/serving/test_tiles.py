@@ -76,7 +76,7 @@ def test_little_is_held_beside_the_result_whatever_the_shape(size):
     assert peak < 1.5 * pixels.nbytes + 200_000 and max(map(max, export.sizes)) == 32
 
 
-@pytest.mark.parametrize(("kind", "reason"), [("numbers", "not a picture"), ("picture", "input's size")])
+@pytest.mark.parametrize(("kind", "reason"), [("numbers", "not an image"), ("picture", "input's size")])
 def test_outputs_that_cannot_be_joined_are_refused_only_where_tiles_are_needed(kind, reason):
     export = export_of(lambda image: image[:, ::2, ::2], kind)
     assert tiles.predict(export, np.zeros((64, 64, 1), np.uint8))["output"].shape == (32, 32, 1)

@@ -1,4 +1,4 @@
-"""Which way up a picture is, found wherever Pillow finds it for prepare. No damage to it fails a request."""
+"""Which way up an image is, found wherever Pillow finds it for prepare. No corruption to it fails a request."""
 
 import tensorflow as tf
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from configs.errors import InputError
-from pipeline.artifacts import pretrained
-from pipeline.console.command import log, show_metric
+from pipeline.artifacts import metric_text, pretrained
+from pipeline.console.command import log
 from pipeline.console.processes import failure_of
 from pipeline.dataset import Dataset
 from pipeline.files import storage
@@ -90,7 +90,7 @@ class _Edge:
                 if loss <= built.config.gate.margin * abs(exact):
                     return [row | {"quantized": "weights" if calibration is None else "weights and activations"}]
         (self._folder / INT8_FILE).unlink()
-        figures = f"{built.ranking_metric} goes from {show_metric(exact)} to {show_metric(row['metric'])}"
+        figures = f"{built.ranking_metric} goes from {' to '.join(map(metric_text.show_fully, (exact, row['metric'])))}"
         log.warning("%s is left out: with int8 weights, %s. Raise gate.tolerance to ship it.", INT8_FILE, figures)
         return []
 

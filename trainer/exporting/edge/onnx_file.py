@@ -19,7 +19,7 @@ from trainer.model import Arrays, Tensors
 
 FORMAT_VERSION = 1
 OPSET = 17
-CURE = "Leave onnx out of --formats; --verbose says more."
+HINT = "Leave onnx out of --formats; --verbose says more."
 LOG_FATAL_ONLY = 4
 RESIZING_OPS = ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor")
 
@@ -126,7 +126,7 @@ def _reporting(failure: str) -> Iterator[None]:
         yield
     except Exception as error:  # Neither library's errors share a narrower class.
         lines = str(error).strip().splitlines() or [type(error).__name__]
-        raise InputError(f"{failure}: {lines[0][:300].rstrip('.')}. {CURE}") from None
+        raise InputError(f"{failure}: {lines[0][:300].rstrip('.')}. {HINT}") from None
 
 
 @contextlib.contextmanager

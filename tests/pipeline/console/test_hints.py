@@ -1,4 +1,4 @@
-"""Every flag and config key that a message names exists, and a cure suits the command that prints it."""
+"""Every flag and config key that a message names exists, and a hint suits the command that prints it."""
 
 import ast
 import functools
@@ -12,7 +12,7 @@ from configs.loader import flatten, load_config
 from configs.schema import Config
 from configs.sections.models import UserModel, built_in_models
 from configs.sections.training import Optimizer
-from pipeline.console import command, messages
+from pipeline.console import command
 from shardline.cli import COMMANDS
 from tests.support.commands import CHECKOUT
 
@@ -127,14 +127,16 @@ def test_every_config_key_in_a_message_exists():
 NOT_CALLED = {"doctor": "trainer.running.training_data._prepare"}  # It opens only a dataset that is there.
 # Where a command calls a definition but cannot come to the message: (command or None for any, definition, flag).
 NOT_PRINTED = {
-    # Looking for a moved root's data reports nothing.
-    *((name, "pipeline.dataset.Dataset", "data_dir") for name in ("serve", "predict")),
-    ("predict", "pipeline.sources.bystanders.set_masks_aside", "config"),  # Image files go through no layout.
-    *(("run", "trainer.running.request.Request", flag) for flag in ("mode", "input", "output_dir", "full_resolution")),
+    # Its input is always given, and is no built-in source.
+    *(("predict", f"pipeline.sources.source.{name}", "source") for name in ("read_contents", "locate")),
+    ("predict", "pipeline.sources.ignored_files.set_masks_aside", "config"),  # Image files go through no layout.
+    *(
+        ("run", "trainer.running.request.Request", flag)
+        for flag in ("mode", "input", "output_dir", "full_resolution", "data_dir")
+    ),
     ("run", "pipeline.preparation.build._build", "data_dir"),  # It takes none of Beam's flags.
-    ("tpu-check", "trainer.learning.built_model.BuiltModel", "model_dir"),  # It loads no checkpoint.
+    *(("run", f"trainer.running.{path}", "model_dir") for path in ("request._check_model_dir", "inspection._inspect")),
     (None, "pipeline.release.registry.Registry", "rollback_to"),
-    (None, "pipeline.console.messages.with_input_flag", "input"),  # Called only for a command that has the flag.
     *((name, "configs.loader._read_yaml", "config") for name in ("versions", "clean")),  # The report reads presets.
     (None, "configs.loader.parse_override", "set"),
     (None, "configs.loader._override_value", "set"),
@@ -142,14 +144,13 @@ NOT_PRINTED = {
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_cure_names_only_flags_that_its_command_has(name):
+def test_a_hint_names_only_flags_that_its_command_has(name):
     module = COMMANDS[name][0]
     takes, children = flags_of(module) | OTHER_PROGRAMS_FLAGS, CHILDREN_OF_RUN if name == "run" else []
     wrong = []
     for path, node in reachable(f"{module}.main", *children, except_through=NOT_CALLED.get(name)).items():
         for text in texts(node):
-            shown = messages.with_input_flag(text) if name == "predict" else text
-            flags = unquoted_flags(messages.with_root_flag(shown) if "root" in takes else shown) - takes
+            flags = unquoted_flags(text) - takes
             wrong += [
                 (path, flag, text) for flag in flags if not {(name, path, flag), (None, path, flag)} & NOT_PRINTED
             ]

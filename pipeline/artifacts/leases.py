@@ -16,23 +16,30 @@ from configs.errors import InputError
 from pipeline.artifacts import places
 from pipeline.console.background import repeating
 from pipeline.files import locks, storage
+from pipeline.files.documents import Document
 
-FORMAT_VERSION = 1
 FOLDER = ".jobs"
 RENEW_SECONDS = 60
 STALE_SECONDS = 1800  # Far longer, since clocks differ and a bucket's request may take minutes.
 
 
+class _Lease(Document):
+    HINT = "Delete it, once no job is running there."
+
+    folders: list[str]
+    machine: str
+    pid: int
+    renewed: float
+
+
 @contextlib.contextmanager
 def held(root: str, *folders: str) -> Iterator[None]:
-    """Claims folders of this root, which need not exist yet."""
-    path = storage.join(root, FOLDER, f"{uuid.uuid4().hex}.json")
-    names = [folder.removeprefix(f"{root}/") for folder in folders]
-    claim = {"format_version": FORMAT_VERSION, "folders": names, "machine": _machine(), "pid": os.getpid()}
+    """Leases folders of this root, which need not exist yet."""
+    name, names = f"{FOLDER}/{uuid.uuid4().hex}.json", [folder.removeprefix(f"{root}/") for folder in folders]
 
     def renew() -> None:
         with contextlib.suppress(InputError, OSError):  # A job may read a root that it cannot write.
-            storage.write_json(path, {**claim, "renewed": time.time()})
+            _Lease(folders=names, machine=_machine(), pid=os.getpid(), renewed=time.time()).save(root, name)
 
     renew()
     try:
@@ -40,7 +47,7 @@ def held(root: str, *folders: str) -> Iterator[None]:
             yield
     finally:
         with contextlib.suppress(InputError, OSError):
-            storage.remove(path)
+            storage.remove(storage.join(root, name))
 
 
 @contextlib.contextmanager
@@ -53,16 +60,17 @@ def held_where_in_a_root(*folders: str | None) -> Iterator[None]:
         yield
 
 
-def claimed(root: str, renewed_within: float = math.inf) -> set[str]:
+def leased(root: str, renewed_within: float = math.inf) -> set[str]:
     """With `renewed_within`, in seconds, a claim also lapses if its process number has passed to another program."""
     folders: set[str] = set()
     for entry in storage.list_files(storage.join(root, FOLDER)):
-        if entry.name.endswith(".json"):
-            path, cure = storage.join(root, FOLDER, entry.name), "Delete it, once no job is running there."
-            claim = storage.read_json(path, newest_version=FORMAT_VERSION, cure=cure)
-            is_fresh = claim and time.time() - claim["renewed"] < renewed_within
-            if claim and is_fresh and _is_alive(claim["machine"], claim["pid"], claim["renewed"]):
-                folders.update(storage.join(root, name) for name in claim["folders"])
+        lease = _Lease.load(root, f"{FOLDER}/{entry.name}") if entry.name.endswith(".json") else None
+        if (
+            lease
+            and time.time() - lease.renewed < renewed_within
+            and _is_alive(lease.machine, lease.pid, lease.renewed)
+        ):
+            folders.update(storage.join(root, name) for name in lease.folders)
     return folders
 
 

@@ -1,4 +1,4 @@
-"""Finds the tables that are about a source's pictures, and the picture that each row means."""
+"""Finds the tables that are about a source's images, and the image that each row means."""
 
 import dataclasses
 import functools
@@ -22,12 +22,12 @@ VALID_FLAG_TITLES = ("is valid", "is val", "is validation")
 
 @dataclasses.dataclass
 class PictureTable:
-    table: Table  # Only the rows that name a picture, so that a row of totals has no say in what a column is.
+    table: Table  # Only the rows that name an image, so that a row of totals has no say in what a column is.
     missing: list[Row]
     file_column: int
     split_column: int | None
     splits: list[str | None]  # For each row, as the table or its name gives it.
-    found: list[list[Picture]]  # For each row, the pictures that it may mean.
+    found: list[list[Picture]]  # For each row, the images that it may mean.
     group_column: int | None
 
     @property
@@ -48,7 +48,7 @@ class PictureTable:
 
 
 def find_tables(survey: Survey, pictures: list[Picture]) -> tuple[list[PictureTable], list[str]]:
-    """The tables that name these pictures, and what is wrong with those that cannot be read."""
+    """The tables that name these images, and what is wrong with those that cannot be read."""
     files = _candidates(survey)
     if not files:
         return [], []
@@ -117,7 +117,7 @@ def _file_column(table: Table, index: PictureIndex, survey: Survey) -> int | Non
     rivals = [column for column in likely if merit(column) == merit(likely[0])]
     if len({tuple(map(_stem, table.column(column))) for column in rivals}) > 1:
         titles = quoted([table.header[column] for column in rivals])
-        raise InputError(f"In {table.name}, the columns {titles} all name pictures. Choose one with data.file_column.")
+        raise InputError(f"In {table.name}, the columns {titles} all name images. Choose one with data.file_column.")
     is_chance = not any(merit(likely[0])[:3]) and 2 * most < len(index.pictures)
     return None if is_chance or 10 * most < min(len(set(table.column(likely[0]))), len(index.pictures)) else likely[0]
 

@@ -16,12 +16,12 @@ from tests.support import backbones
 from tests.support.commands import has_estimator, task
 from tests.support.plain_exports import Mirror, Weightless
 from tests.support.schemas import schema_for
-from trainer.evaluating import picture_distances, predictions
+from trainer.evaluating import image_distances, predictions
 from trainer.evaluating.chosen_model import load_chosen
 from trainer.evaluating.loaded_export import loaded
 from trainer.evaluating.scores import tally
 from trainer.inputs import batches
-from trainer.metrics.picture_features import PictureFeatures
+from trainer.metrics.image_features import ImageFeatures
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def distances(backbone, predicted, real, *, dtype="uint8", batch_size=5, **setti
     data = {"kind": "pairs", "size": real.shape[1:3], "channels": real.shape[3]}
     evaluate = {"kid": True, "kid_backbone": backbone, **settings}
     config = build_config({"name": "a", "data": data, "model": {"name": "a.py:Model"}, "evaluate": evaluate})
-    tally = picture_distances.Tally(Weightless(Mirror(config, schema_for(config.data, dtype=dtype))), len(real))
+    tally = image_distances.Tally(Weightless(Mirror(config, schema_for(config.data, dtype=dtype))), len(real))
     for first in range(0, len(real), batch_size):
         rows = slice(first, first + batch_size)
         tally.add({"input": 0 * real[rows], "target": real[rows] / 255, "output": predicted[rows] / 255})
@@ -55,8 +55,8 @@ def test_grey_and_16_bit_pictures_score_as_the_same_pictures_in_rgb(backbone):
 
 def test_a_large_split_is_sampled_evenly_whatever_the_batch_and_no_picture_is_computed_twice(backbone, monkeypatch):
     predicted, real = photos(12)
-    expected, resized, computed = distances(backbone, predicted[::3], real[::3]), PictureFeatures._resized, []
-    monkeypatch.setattr(PictureFeatures, "_resized", lambda *given: computed.append(1) or resized(*given))
+    expected, resized, computed = distances(backbone, predicted[::3], real[::3]), ImageFeatures._resized, []
+    monkeypatch.setattr(ImageFeatures, "_resized", lambda *given: computed.append(1) or resized(*given))
     for batch_size in (1, 7):
         assert distances(backbone, predicted, real, batch_size=batch_size, kid_examples=4) == expected
     distances(backbone, np.full_like(real, 7), real, kid_examples=4)
@@ -64,8 +64,8 @@ def test_a_large_split_is_sampled_evenly_whatever_the_batch_and_no_picture_is_co
 
 
 def test_the_features_that_are_remembered_are_bounded(backbone, monkeypatch):
-    monkeypatch.setattr("trainer.metrics.picture_features.REMEMBERED_BYTES", 3 * 16 * 4)
-    features = picture_distances._features_of(pretrained.find(backbone))
+    monkeypatch.setattr("trainer.metrics.image_features.REMEMBERED_BYTES", 3 * 16 * 4)
+    features = image_distances._features_of(pretrained.find(backbone))
     assert features(photos(9)[1]).shape == (9, 16) and len(features._remembered) == 3
 
 
@@ -97,7 +97,7 @@ def test_a_run_scores_without_its_backbones_folder_and_its_export_scores_the_sam
             built, stored, {"output": export.serve(stored["input"])["output"] / np.float32(255)}
         )
         again = tally(built, lambda _: iter([batch]), "val", 7)[0].metrics
-    for name in picture_distances.NAMES:
+    for name in image_distances.NAMES:
         assert again[name] == pytest.approx(stored["metrics"][name], rel=1e-2)
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.files import storage
-from pipeline.sources import checksums
+from pipeline.files import checksums, storage
 from pipeline.sources.source import locate
 from tests.support.pictures import write
 from tests.support.sources import configured, read_path

@@ -11,31 +11,31 @@ NAMED = 5
 FEW_EXAMPLES, IMBALANCE, SMALL_VAL = 10, 10, 50
 
 
-class Caution(NamedTuple):
+class DataWarning(NamedTuple):
     text: str  # A sentence, or the heading of `lines`.
     key: str = ""  # Where the manifest has the lines.
     lines: Sequence[str] = ()
 
 
-def find(dataset: Dataset) -> Iterator[Caution]:
+def find(dataset: Dataset) -> Iterator[DataWarning]:
     manifest = dataset.manifest
     counts = manifest["statistics"]["class_counts"]
     untrained = [name for name, count in counts.get("train", {}).items() if not count]
     yield from _listed("classes have no training examples", "statistics", untrained)
-    yield from map(Caution, manifest.get("notes", ()))
+    yield from map(DataWarning, manifest.get("notes", ()))
     yield from _of_files(manifest)
     if manifest["settings"].get("val_split") == "careful" and not manifest.get("synthetic"):
         yield from _of_a_small_set(dataset, counts)
 
 
-def _of_files(manifest: dict[str, Any]) -> Iterator[Caution]:
+def _of_files(manifest: dict[str, Any]) -> Iterator[DataWarning]:
     for key, headline in (("rejected", "files were left out"), ("warnings", "pairs were stretched")):
         yield from _listed(headline, key, [f"{item['name']}: {item['reason']}" for item in manifest[key]])
     notes = manifest.get("file_notes", [])
     for note in notes[:NAMED]:
-        yield Caution(f"In {_files(note['files'])}, such as {note['first'][0]}: {note['reason']}.")
+        yield DataWarning(f"In {_files(note['files'])}, such as {note['first'][0]}: {note['reason']}.")
     if rest := sum(note["files"] for note in notes[NAMED:]):
-        yield Caution(f"In {_files(rest)} more, something was not used (see `file_notes` in the manifest).")
+        yield DataWarning(f"In {_files(rest)} more, something was not used (see `file_notes` in the manifest).")
     leaks = [f"{leak['split']} {leak['id']} goes with train {leak['train_id']}" for leak in manifest["leaks"]]
     fate = "so they are left out" if manifest.get("leaks_are_left_out") else "which flatters the score"
     yield from _listed(f"held-out images leak from train, as copies or by their group, {fate}", "leaks", leaks)
@@ -46,23 +46,23 @@ def _of_files(manifest: dict[str, Any]) -> Iterator[Caution]:
     yield from _listed("pictures are the same under two labels", "conflicts", conflicts)
 
 
-def _of_a_small_set(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iterator[Caution]:
+def _of_a_small_set(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iterator[DataWarning]:
     if trained := {name: count for name, count in counts.get("train", {}).items() if count}:
         few = [f"{name}: {count}" for name, count in trained.items() if count < FEW_EXAMPLES]
         yield from _listed(f"classes have very few training examples, under {FEW_EXAMPLES}", "statistics", few)
         most, least = max(trained, key=trained.__getitem__), min(trained, key=trained.__getitem__)
         if trained[most] >= IMBALANCE * trained[least]:
             sizes = f"{most} has {trained[most]:,} training examples, and {least} has {trained[least]:,}"
-            yield Caution(f"The classes are strongly imbalanced: {sizes}. Judge the model class by class.")
+            yield DataWarning(f"The classes are strongly imbalanced: {sizes}. Judge the model class by class.")
     if "val" not in dataset.splits:
         split = dataset.evaluation_split
-        yield Caution(f"There is no val, so the model is judged on {split}. Add a val folder, or more examples.")
+        yield DataWarning(f"There is no val, so the model is judged on {split}. Add a val folder, or more examples.")
         return
     unmeasured = [name for name, count in trained.items() if count >= LEAST_FOR_VAL and not counts["val"][name]]
     yield from _listed("classes have no example in val, so nothing measures them", "statistics", unmeasured)
     if (count := dataset.count("val")) < SMALL_VAL:
         points = round(100 / math.sqrt(count))  # Two standard errors of a share near a half.
-        yield Caution(
+        yield DataWarning(
             f"val has only {count} example{'s' * (count > 1)}, too small to mean much: a score on it can be off by "
             f"{points} points in 100. Add examples, or raise data.val_fraction."
         )
@@ -72,6 +72,6 @@ def _files(count: int) -> str:
     return f"{count:,} file{'s' * (count != 1)}"
 
 
-def _listed(headline: str, key: str, lines: list[str]) -> Iterator[Caution]:
+def _listed(headline: str, key: str, lines: list[str]) -> Iterator[DataWarning]:
     if lines:
-        yield Caution(f"{len(lines)} {headline}", key, lines)
+        yield DataWarning(f"{len(lines)} {headline}", key, lines)

@@ -12,13 +12,13 @@ from trainer import backbones
 PATCHES_A_SIDE = 16  # Of DINOv2's 14 pixels: the 224 that it was trained at.
 RESNET_SIDE = 224
 BATCH = 8
-REMEMBERED_BYTES = 64 * 2**20  # About 40,000 pictures, with DINOv2-small.
+REMEMBERED_BYTES = 64 * 2**20  # About 40,000 images, with DINOv2-small.
 
 
-class PictureFeatures:
-    """DINOv2's class token, or a ResNet's pooled last stage, of the whole picture stretched to a square.
+class ImageFeatures:
+    """DINOv2's class token, or a ResNet's pooled last stage, of the whole image stretched to a square.
 
-    Pictures are remembered by their content, so targets and baselines go through the network once.
+    Images are remembered by their content, so targets and baselines go through the network once.
     """
 
     def __init__(self, backbone: Pretrained) -> None:
@@ -35,7 +35,7 @@ class PictureFeatures:
         self._remembered: collections.OrderedDict[bytes, np.ndarray] = collections.OrderedDict()
 
     def __call__(self, pictures: np.ndarray) -> np.ndarray:
-        """From uint8 or uint16 of [picture, height, width, 1 or 3] to float32 of [picture, width]."""
+        """From uint8 or uint16 of [image, height, width, 1 or 3] to float32 of [image, width]."""
         form = f"{pictures.shape[1:]} {pictures.dtype}".encode()
         keys = [hashlib.sha256(form + pixels.tobytes()).digest() for pixels in pictures]
         new = list({key: place for place, key in enumerate(keys) if key not in self._remembered}.values())

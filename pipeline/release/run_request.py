@@ -16,7 +16,7 @@ from pipeline.release.registry import Registry
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Release:
+class RunRequest:
     config: Config
     root: str
     split: str | None
@@ -38,7 +38,7 @@ def config_from(values: flags.FlagValues) -> Config:
     return config
 
 
-def release_from(values: flags.FlagValues, config: Config, typed: str) -> Release:
+def from_flags(values: flags.FlagValues, config: Config, typed: str) -> RunRequest:
     root = storage.normalize(values.root or vertex.folder(vertex.CHECKPOINTS) or f"runs/{config.name}")
     find_tpu(values.use_tpu, values.tpu, [root])
     exports.check_formats(config.export.formats)
@@ -47,7 +47,7 @@ def release_from(values: flags.FlagValues, config: Config, typed: str) -> Releas
     if result_file := values.result_file and storage.normalize(values.result_file):
         _check_result_file(result_file)
     keep_freed_memory()
-    return Release(
+    return RunRequest(
         config=config,
         root=root,
         split=values.split,

@@ -8,7 +8,7 @@ from tests.support.commands import CHECKOUT
 
 DRAW = """
 import os
-from trainer.reporting import charts
+from pipeline.formats import charts
 assert charts.to_png(charts.new_figure("title", 1, 1)).startswith(b"\\x89PNG")
 import matplotlib
 print(os.environ["MPLBACKEND"], dict.get(matplotlib.rcParams, "backend"))

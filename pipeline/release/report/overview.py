@@ -34,15 +34,15 @@ class Answer(NamedTuple):
     bars: tuple[Bar, ...] = ()
 
 
-def standing(evaluation: Evaluation, metric: str, sign: int, rival: float | None) -> Standing | None:
+def standing(evaluation: Evaluation, metric: str, sign: int, other: float | None) -> Standing | None:
     """How the model stands to a rival's value. None where that cannot be told."""
     value = evaluation.metrics.get(metric)
-    if rival is None or not sign:
+    if other is None or not sign:
         return None
-    if value is None or sign * value <= sign * rival:
+    if value is None or sign * value <= sign * other:
         return "does not beat"
     worst_end = min(sign * end for end in evaluation.intervals.get(metric, (value,)))
-    return "beats" if worst_end > sign * rival else "is within noise of"
+    return "beats" if worst_end > sign * other else "is within noise of"
 
 
 def against_baseline(subject: Subject) -> Standing | None:
@@ -69,7 +69,7 @@ def quality(subject: Subject) -> Answer:
         sentences.append(f"{subject.metric} can tell neither it nor the baseline from the truth, so {metric} decides.")
     sentences += _against_the_input(subject, evaluation)
     if (test := subject.closing_test) and metric in test.metrics:
-        sentences.append(f"On the {test.examples:,} test examples, which chose nothing: {test.show(metric)}.")
+        sentences.append(f"On the {test.examples:,} held-out test examples: {test.show(metric)}.")
     if result is None:
         return Answer("plain", "No baseline was measured", sentences)
     misses = [check for check in subject.outcome.checks if check.rule == "classes"] if subject.outcome else []
@@ -150,7 +150,7 @@ def _bars(evaluation: Evaluation, metric: str) -> tuple[Bar, ...]:
     meaning = tasks.meaning(metric)
     longest = max(*map(abs, values), 1 if meaning and meaning.highest == 1 else 0) or 1
     own = metric_text.show(evaluation.metrics[metric], evaluation.intervals.get(metric), evaluation.examples)
-    baseline = f"Baseline: {evaluation.baseline_names.get(metric, 'a model that knows nothing')}"
+    baseline = f"Baseline: {evaluation.baseline_names.get(metric, 'a constant prediction')}"
     return (
         Bar("This model", own, max(values[0], 0) / longest),
         Bar(baseline, evaluation.show_baseline(metric), max(values[1], 0) / longest),

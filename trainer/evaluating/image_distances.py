@@ -1,4 +1,4 @@
-"""`kid` and `fid` of a split, for any model that draws pictures. `evaluate.kid` asks for them."""
+"""`kid` and `fid` of a split, for any model that outputs images. `evaluate.kid` asks for them."""
 
 import functools
 
@@ -11,13 +11,13 @@ from trainer.inputs import batches
 from trainer.learning.built_model import METRIC_PREFIX, BuiltModel
 from trainer.metrics import feature_distances
 from trainer.metrics.feature_distances import Estimate
-from trainer.metrics.picture_features import PictureFeatures
+from trainer.metrics.image_features import ImageFeatures
 from trainer.model import Arrays
 from trainer.models import user_code
 
 NAMES = ("kid", "fid")
 
-_features_of = functools.lru_cache(maxsize=1)(PictureFeatures)
+_features_of = functools.lru_cache(maxsize=1)(ImageFeatures)
 
 
 def check(built: BuiltModel) -> None:
@@ -77,16 +77,16 @@ class Tally:
 
 def _compared_fields(built: BuiltModel) -> tuple[str, str]:
     """The names of the image that the model outputs, and of the real one."""
-    (drawn, real), cure = built.task.compared_images(), "Set evaluate.kid=false."
+    (drawn, real), hint = built.task.compared_images(), "Set evaluate.kid=false."
     if not (real and drawn):
-        raise InputError(f"KID compares pictures, and the model {built.config.model.name} outputs none. {cure}")
+        raise InputError(f"KID compares images, and the model {built.config.model.name} outputs none. {hint}")
     if len(drawn) > 1 and "output" not in drawn:
         raise InputError(f"The model outputs {' and '.join(drawn)}. Give the name `output` to the one that KID scores.")
     if (channels := built.task.outputs[drawn[0]].shape[2]) not in (1, 3):
-        raise InputError(f"KID takes grey or RGB pictures, and {drawn[0]} has {channels} channels. {cure}")
+        raise InputError(f"KID takes grey or RGB images, and {drawn[0]} has {channels} channels. {hint}")
     return drawn[0], real
 
 
 @functools.cache
 def _warn_of_one_example() -> None:
-    log.warning("With one example, kid and fid only compare two pictures, and read high. Add examples to the split.")
+    log.warning("With one example, kid and fid only compare two images, and read high. Add examples to the split.")

@@ -1,4 +1,4 @@
-"""The chain of stages behind pipeline.run: prepare, train, evaluate, export, gate, push, report."""
+"""The stages behind pipeline.run: prepare, train, evaluate, export, gate, push, report."""
 
 import contextlib
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any
 from configs import migrations
 from configs.errors import InputError, RefusedError
 from configs.loader import build_config
-from pipeline.artifacts import claims, evaluations, exports, places, pretrained, profiles, run_files, vertex
+from pipeline.artifacts import evaluations, exports, leases, places, pretrained, profiles, run_files, vertex
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.outcomes import Outcome, Stage, Status
 from pipeline.artifacts.saved_run import SavedRun
@@ -18,89 +18,89 @@ from pipeline.console.command import log
 from pipeline.files import storage
 from pipeline.machines import cluster
 from pipeline.release import gate, model_card, run_folder
-from pipeline.release.endings import Ending
-from pipeline.release.orders import Release
 from pipeline.release.preparing import prepare_in_root
 from pipeline.release.registry import Registry, Version, withdrawn
-from pipeline.release.rival import Rival
+from pipeline.release.run_request import RunRequest
+from pipeline.release.run_status import RunStatus
+from pipeline.release.served_model import ServedModel
 from pipeline.release.stages import Stages
 
 RESULT_VERSION = 1
 
 
-def run_chain(release: Release) -> None:
+def run_pipeline(request: RunRequest) -> None:
     outcome = Outcome(
         status="running",
-        verdict="The run has not ended. If it was killed, the same command goes on with it.",
-        command=release.command,
+        verdict="The run has not ended. If it was killed, the same command resumes it.",
+        command=request.command,
         directory=os.getcwd(),
-        config=release.config.model_dump(mode="json"),
-        flags=release.flags,
+        config=request.config.model_dump(mode="json"),
+        flags=request.flags,
     )
-    ending = Ending(release.root, outcome)
-    with ending.even_on_failure():
-        _run_stages(release, ending)
+    progress = RunStatus(request.root, outcome)
+    with progress.even_on_failure():
+        _run_stages(request, progress)
 
 
-def _run_stages(release: Release, ending: Ending) -> None:
-    root = release.root
+def _run_stages(request: RunRequest, progress: RunStatus) -> None:
+    root = request.root
     with contextlib.ExitStack() as stack:
-        stack.enter_context(claims.held_where_in_a_root(release.warm_start and places.find_run(release.warm_start)))
-        dataset, preparing = prepare_in_root(root, release.config, stack)
-        ending.note(data=os.path.basename(dataset.folder))
-        choice = run_folder.choose(root, release.config, dataset, release.warm_start)
-        stack.enter_context(claims.held(root, choice.model_dir))
-        flags = [*release.trainer_flags, *([f"--warm_start={choice.warm_start}"] if choice.warm_start else [])]
-        stages = Stages(release.config, dataset, choice.model_dir, release.split, flags)
+        stack.enter_context(leases.held_where_in_a_root(request.warm_start and places.find_run(request.warm_start)))
+        dataset, preparing = prepare_in_root(root, request.config, stack)
+        progress.note(data=os.path.basename(dataset.folder))
+        choice = run_folder.choose(root, request.config, dataset, request.warm_start)
+        stack.enter_context(leases.held(root, choice.model_dir))
+        flags = [*request.trainer_flags, *([f"--warm_start={choice.warm_start}"] if choice.warm_start else [])]
+        stages = Stages(request.config, dataset, choice.model_dir, request.split, flags)
         stages.timings["prepare"] = preparing
-        ending.stages = stages.timings
-        ending.note(run=os.path.basename(choice.model_dir))
+        progress.stages = stages.timings
+        progress.note(run=os.path.basename(choice.model_dir))
         if cluster.task()[0]:  # Only the chief goes on to evaluate and release.
             stages.run_trainer("train")
             return
         if choice.note:
             log.info("%s", choice.note)
         places.note_latest(root, dataset.folder, choice.model_dir)
-        # An export with no checksums shows its damage only when it is loaded. Then it is made again, once.
-        if not (_release(release, stages, ending) or _release(release, stages, ending)):
+        # An export with no checksums shows its corruption only when it is loaded. Then it is made again, once.
+        if not (_release(request, stages, progress) or _release(request, stages, progress)):
             raise InputError(f"The exports in {choice.model_dir} do not load. Check the disk, then run again.")
 
 
-def _release(release: Release, stages: Stages, ending: Ending) -> bool:
-    """Gates, pushes and reports. False if the export proved damaged, and was discarded."""
-    export_folder = stages.make_export(before_work=lambda: ending.store("running", ending.outcome.verdict))
-    evaluation, registry = evaluations.read(stages.model_dir), Registry(release.root)
+def _release(request: RunRequest, stages: Stages, progress: RunStatus) -> bool:
+    """Gates, pushes and reports. False if the export proved corrupt, and was discarded."""
+    export_folder = stages.make_export(before_work=lambda: progress.store("running", progress.outcome.verdict))
+    evaluation, registry = evaluations.read(stages.model_dir), Registry(request.root)
     assert evaluation is not None
     with registry.locked():
         digest = exports.describe(export_folder)["digest"]
-        rival = Rival.find(registry, digest)
-        inspection = stages.inspect(export_folder, rival)
-        if "damage" in inspection:
-            exports.discard(export_folder, inspection["damage"])
+        served_model = ServedModel.find(registry, digest)
+        inspection = stages.inspect(export_folder, served_model)
+        if "corruption" in inspection:
+            exports.discard(export_folder, inspection["corruption"])
             return False
-        ending.note(export=os.path.basename(export_folder), export_digest=digest)
-        _judge(stages, evaluation, inspection, rival, ending)
-        failures = [check.text for check in ending.outcome.checks if not check.passed]
+        progress.note(export=os.path.basename(export_folder), export_digest=digest)
+        _judge(stages, evaluation, inspection, served_model, progress)
+        failures = [check.text for check in progress.outcome.checks if not check.passed]
         status: Status = "refused"
         if failures:
             remains = "The served model stays" if registry.versions() else "Nothing is served"
             verdict = f"The gate refused the model. {remains}."
         else:
-            began, lineage = time.monotonic(), _lineage(release, stages, export_folder, evaluation)
-            extras = _extras(stages, evaluation, ending.outcome)
+            began, lineage = time.monotonic(), _lineage(request, stages, export_folder, evaluation)
+            extras = _extras(stages, evaluation, progress.outcome)
             status, verdict = _push(registry, stages.model_dir, export_folder, inspection["content"], lineage, extras)
             stages.timings["push"] = Stage("push", time.monotonic() - began, status != "pushed")
         versions = registry.versions()
         holders = [version.number for version in versions if version.lineage.get("export_digest") == digest]
-        ending.note(version=max(holders, default=None))
+        progress.note(version=max(holders, default=None))
         registry.write_server_config()
-        path = ending.store(status, verdict)
-    if release.result_file:
+        path = progress.store(status, verdict)
+    if request.result_file:
         result = evaluation.model_dump(include={"metrics", "split", "step"}) | {"pushed": status == "pushed"}
-        result |= {"root": release.root, "data_dir": stages.dataset.folder, "model_dir": stages.model_dir}
+        result |= {"root": request.root, "data_dir": stages.dataset.folder, "model_dir": stages.model_dir}
         result |= {"export_dir": export_folder, "report": path, "served": versions[-1].folder if versions else None}
-        storage.write_json(release.result_file, {"format_version": RESULT_VERSION, **result})
-    _say_findings(ending.outcome)
+        storage.write_json(request.result_file, {"format_version": RESULT_VERSION, **result})
+    _say_findings(progress.outcome)
     if failures:
         log.info("Report: %s", path)
         raise RefusedError(verdict + "".join(f"\n  {text}." for text in failures))
@@ -113,14 +113,21 @@ def _release(release: Release, stages: Stages, ending: Ending) -> bool:
 
 
 def _judge(
-    stages: Stages, evaluation: Evaluation, inspection: dict[str, Any], rival: Rival | None, ending: Ending
+    stages: Stages,
+    evaluation: Evaluation,
+    inspection: dict[str, Any],
+    served_model: ServedModel | None,
+    progress: RunStatus,
 ) -> None:
-    ending.note(**{name: inspection.get(name) for name in ("ranking_metric", "higher_is_better", "comparison")})
-    if rival:
-        profile = profiles.read(storage.join(stages.model_dir, profiles.FILE_NAME))
+    progress.note(**{name: inspection.get(name) for name in ("ranking_metric", "higher_is_better", "comparison")})
+    if served_model:
+        profile = profiles.Profile.load(stages.model_dir)
         assert profile is not None
-        ending.note(drift_from=rival.version.number, drift=tuple(rival.drift_to(profile, inspection.get("comparison"))))
-    ending.note(checks=tuple(gate.judge(stages.config.gate, evaluation, inspection)))
+        progress.note(
+            drift_from=served_model.version.number,
+            drift=tuple(served_model.drift_to(profile, inspection.get("comparison"))),
+        )
+    progress.note(checks=tuple(gate.judge(stages.config.gate, evaluation, inspection)))
 
 
 def _say_findings(outcome: Outcome) -> None:
@@ -133,7 +140,7 @@ def _say_findings(outcome: Outcome) -> None:
             log.info("%s.", check.text)
 
 
-def _lineage(release: Release, stages: Stages, export_folder: str, evaluation: Evaluation) -> dict[str, Any]:
+def _lineage(request: RunRequest, stages: Stages, export_folder: str, evaluation: Evaluation) -> dict[str, Any]:
     description, saved = exports.describe(export_folder), SavedRun.find(stages.model_dir)
     assert saved is not None
     scored = {"step", "split", "examples", "metrics", "intervals", "baseline", "ranking_metric"}
@@ -143,22 +150,22 @@ def _lineage(release: Release, stages: Stages, export_folder: str, evaluation: E
         "backbones": pretrained.commits(stages.model_dir),
         "data_fingerprint": stages.dataset.manifest["fingerprint"],
         "data_digest": stages.dataset.content_digest,
-        "config": release.config.model_dump(mode="json"),
+        "config": request.config.model_dump(mode="json"),
         "run": os.path.basename(stages.model_dir),
         "origins": dataclasses.asdict(saved.origins),
         "changes": saved.changes,
         **evaluation.model_dump(mode="json", include=scored),
         "libraries": description["libraries"],
-        "command": release.command,
+        "command": request.command,
     }
 
 
 def _extras(stages: Stages, evaluation: Evaluation, outcome: Outcome) -> dict[str, bytes]:
-    test = evaluations.read_closing_test(stages.model_dir, evaluation)
+    test = evaluations.read_final_test(stages.model_dir, evaluation)
     card = model_card.compose(stages.config, stages.dataset, evaluation, test, outcome)
     return {
         exports.MODEL_CARD: card.encode(errors="backslashreplace"),
-        exports.DATA_PROFILE: storage.read_bytes(storage.join(stages.model_dir, profiles.FILE_NAME)),
+        exports.DATA_PROFILE: storage.read_bytes(storage.join(stages.model_dir, profiles.Profile.FILE)),
     }
 
 
@@ -173,13 +180,13 @@ def _push(
     versions, digest = registry.versions(), lineage["export_digest"]
     holders = [version for version in versions if version.lineage.get("export_digest") == digest]
     if holders and holders[-1] is versions[-1]:
-        damage = exports.content_digest(holders[-1].folder) != gated_content and registry.damage(holders[-1])
-        if not damage:
+        corruption = exports.content_digest(holders[-1].folder) != gated_content and registry.corruption(holders[-1])
+        if not corruption:
             return "unchanged", f"This model is already served, as version {holders[-1].number}."
-        log.warning("The served version, %d, is damaged: %s. It is pushed again.", holders[-1].number, damage)
+        log.warning("The served version, %d, is corrupt: %s. It is pushed again.", holders[-1].number, corruption)
     elif holder := _rolled_back(versions, model_dir, export_folder):
-        cure = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holder}`"
-        return "withdrawn", f"This model was rolled back, so it stays out. To serve it: {cure}"
+        hint = f"`shardline versions --root={shlex.quote(registry.root)} --rollback_to={holder}`"
+        return "withdrawn", f"This model was rolled back, so it stays out. To serve it: {hint}"
     number = os.path.basename(registry.push(export_folder, lineage, content=gated_content, extras=extras))
     return "pushed", f"The model passed the gate, and is served as version {number}."
 

@@ -10,7 +10,7 @@ from configs.errors import StoppedError
 from pipeline.artifacts import exports, outcomes
 from pipeline.console import processes
 from pipeline.preparation import workers
-from pipeline.release import endings
+from pipeline.release import run_status
 from tests.pipeline.release.roots import run, served
 from tests.support.commands import call, snapshot
 from tests.support.pictures import write
@@ -19,24 +19,24 @@ from tests.support.pictures import write
 @pytest.fixture
 def drawn(monkeypatch):
     """The root's status at each drawing of the report."""
-    statuses, redraw = [], endings.report.refresh
+    statuses, redraw = [], run_status.report.refresh
 
     def noted(root):
-        statuses.append(outcomes.read(root).status)
+        statuses.append(outcomes.Outcome.load(root).status)
         return redraw(root)
 
-    monkeypatch.setattr(endings.report, "refresh", noted)
+    monkeypatch.setattr(run_status.report, "refresh", noted)
     return statuses
 
 
 def test_the_gates_endings_a_rollback_and_cleaning(root, drawn):
-    first = outcomes.read("root")
+    first = outcomes.Outcome.load("root")
     assert (first.status, first.version, first.ranking_metric) == ("pushed", 1, "mse")
-    assert outcomes.read(first.model_dir("root")) == first
+    assert outcomes.Outcome.load(first.model_dir("root")) == first
     assert Path(first.export_dir("root"), exports.GRAPH).is_file()
     run().succeeded()
     run("--set=gate.at_most.mse=0").refused(code=4)
-    assert [check.rule for check in outcomes.read("root").checks if not check.passed] == ["threshold"]
+    assert [check.rule for check in outcomes.Outcome.load("root").checks if not check.passed] == ["threshold"]
     run(steps=200).succeeded()
     call("pipeline.versions", "--root=root", "--rollback").succeeded()
     run(steps=200).succeeded()
@@ -50,13 +50,13 @@ def test_the_gates_endings_a_rollback_and_cleaning(root, drawn):
 
 
 def test_a_run_that_diverges_fails_or_is_stopped_leaves_no_push_on_show(root, drawn, monkeypatch):
-    pushed = outcomes.read("root")
+    pushed = outcomes.Outcome.load("root")
     run("--set=optimizers.main.learning_rate=1e30").refused(code=3)
-    assert outcomes.read("root").export is None
+    assert outcomes.Outcome.load("root").export is None
     run("--source=nowhere").refused()
-    assert outcomes.read("root").run is None
-    assert "nowhere" in outcomes.read("root").verdict
-    assert outcomes.read(pushed.model_dir("root")) == pushed
+    assert outcomes.Outcome.load("root").run is None
+    assert "nowhere" in outcomes.Outcome.load("root").verdict
+    assert outcomes.Outcome.load(pushed.model_dir("root")) == pushed
 
     def stop(*_):
         raise StoppedError("SIGTERM arrived.")

@@ -5,21 +5,22 @@ import json
 from typing import Any
 
 from pipeline.artifacts.stage_versions import STAGE_VERSIONS
-from pipeline.files import storage
-
-FORMAT_VERSION = 1
-FILE_NAME = "stages.json"
+from pipeline.files.documents import Document
 
 
 def stage_key(stage: str, *inputs: Any) -> str:
     return hashlib.sha256(json.dumps([stage, STAGE_VERSIONS[stage], inputs], sort_keys=True).encode()).hexdigest()
 
 
-class Ledger:
+class _Stages(Document):
+    FILE = "stages.json"
+
+    stages: dict[str, Any] = {}
+
+
+class StageCache:
     def __init__(self, model_dir: str) -> None:
-        self._path = storage.join(model_dir, FILE_NAME)
-        document = storage.read_json(self._path, newest_version=FORMAT_VERSION, cure="Delete it; no work is lost.")
-        self._stages: dict[str, Any] = (document or {}).get("stages", {})
+        self._model_dir, self._stages = model_dir, (_Stages.load(model_dir) or _Stages()).stages
 
     def result(self, stage: str, key: str) -> Any:
         """What the stage recorded, or None unless it ran on this very key."""
@@ -34,4 +35,4 @@ class Ledger:
 
     def record(self, stage: str, key: str, result: Any, seconds: float | None) -> None:
         self._stages[stage] = {"key": key, "result": result, "seconds": seconds}
-        storage.write_json(self._path, {"format_version": FORMAT_VERSION, "stages": self._stages})
+        _Stages(stages=self._stages).save(self._model_dir)

@@ -1,7 +1,6 @@
 """Stores how a run ended, whichever way that was, and draws the report again."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,6 @@ from configs.addresses import without_secrets
 from configs.errors import DivergedError, StoppedError
 from pipeline.artifacts import outcomes, places
 from pipeline.artifacts.outcomes import Outcome, Stage, Status
-from pipeline.console import messages
 from pipeline.console.command import failure_from, log
 from pipeline.console.processes import ChildFailedError
 from pipeline.files.locks import TakenOverError
@@ -19,7 +17,7 @@ from pipeline.release import report
 _STATUSES: dict[int, Status] = {DivergedError.exit_code: "diverged", StoppedError.exit_code: "interrupted"}
 
 
-class Ending:
+class RunStatus:
     """Gathers a run's outcome as it goes."""
 
     def __init__(self, root: str, outcome: Outcome) -> None:
@@ -27,7 +25,7 @@ class Ending:
         self.stages: dict[str, Stage] = {}
 
     def note(self, **facts: Any) -> None:
-        self.outcome = dataclasses.replace(self.outcome, **facts)
+        self.outcome = self.outcome.model_copy(update=facts)
 
     def store(self, status: Status, verdict: str) -> str:
         """Returns the report's path."""
@@ -53,6 +51,6 @@ class Ending:
             text = text or error.said or f"A stage ended with exit code {error.exit_code}."
         try:
             if places.is_root(self.root):  # A mistyped first command leaves nothing behind.
-                self.store(_STATUSES.get(failure.exit_code if failure else 1, "failed"), messages.with_root_flag(text))
+                self.store(_STATUSES.get(failure.exit_code if failure else 1, "failed"), text)
         except Exception as second:  # What the user must hear is the first error.
             log.warning("The report in %s could not be brought up to date: %s", self.root, second)

@@ -21,13 +21,13 @@ from pipeline.schema import Schema
 
 
 @dataclasses.dataclass
-class Rival:
+class ServedModel:
     root: str
     version: Version
     is_overruled: bool  # A person chose to serve the new model, whatever it replaced.
 
     @classmethod
-    def find(cls, registry: Registry, export_digest: str) -> "Rival | None":
+    def find(cls, registry: Registry, export_digest: str) -> "ServedModel | None":
         """Once pushed, an export is still set beside the model that it replaced, so that a rerun finds the same."""
         versions = registry.versions()
         others = [version for version in versions if version.lineage.get("export_digest") != export_digest]
@@ -46,13 +46,13 @@ class Rival:
         """The first release's versions hold none, but their dataset may still be in the root."""
         lineage = self.version.lineage
         try:
-            if profile := profiles.read(storage.join(self.version.folder, exports.DATA_PROFILE)):
+            if profile := profiles.Profile.load(self.version.folder, exports.DATA_PROFILE):
                 return profile
             name = lineage.get("data_fingerprint", "")[:FOLDER_DIGITS]
             dataset = Dataset.find(storage.join(self.root, places.DATA, name)) if name else None
             if dataset and dataset.content_digest == lineage.get("data_digest"):
                 return profiling.measure(dataset)
-        except InputError as error:  # Damage to what is old must not keep out what is new.
+        except InputError as error:  # Corruption to what is old must not keep out what is new.
             log.warning("Nothing can be said of the data of version %d. %s", self.version.number, error)
         return None
 

@@ -1,4 +1,4 @@
-"""The pictures that the report holds, within a number of bytes."""
+"""The images that the report holds, within a number of bytes."""
 
 import base64
 import io
@@ -22,7 +22,7 @@ DRAWN_BY_THE_REPORT = ("loss",)
 
 class Shown(NamedTuple):
     name: str
-    url: str | None  # None if there is no room for it, or it is damaged.
+    url: str | None  # None if there is no room for it, or it is corrupt.
     is_small: bool = False  # Then its pixels are shown as squares.
 
 
@@ -67,7 +67,7 @@ class Album:
                 image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
                 if file.tell() < len(content):
                     content, media_type = file.getvalue(), "image/jpeg"
-        except (OSError, Image.DecompressionBombError):  # A user's model may store anything as a picture.
+        except (OSError, Image.DecompressionBombError):  # A user's model may store anything as an image.
             return Shown(name, None)
         url = f"data:{media_type};base64,{base64.b64encode(content).decode()}"
         if len(url) > self._room:

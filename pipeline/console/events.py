@@ -1,0 +1,20 @@
+"""What a command tells the program that started it, as lines of JSON in a file, so that none parses its messages."""
+
+import contextlib
+import json
+import os
+from typing import IO, Any
+
+VARIABLE = "SHARDLINE_EVENTS"
+
+
+def emit(**event: Any) -> None:
+    """An event has the `text` that is printed next, and with it `step` and `last_step`, or `failure`."""
+    if path := os.environ.get(VARIABLE):
+        with contextlib.suppress(OSError), open(path, "a") as file:
+            file.write(json.dumps(event) + "\n")
+
+
+def read(file: IO[str]) -> list[dict[str, Any]]:
+    """Those since the last call."""
+    return [json.loads(line) for line in file.readlines() if line.endswith("\n")]
