@@ -145,7 +145,8 @@ def test_every_route_gives_one_answer(served):
     def over_rest(instance, signature):
         answer = server.post("/v1/models/default:predict", json={"signature_name": signature, "instances": [instance]})
         (row,) = json.loads(answer.data)["predictions"]
-        row = row if isinstance(row, dict) and "b64" not in row else dict.fromkeys(own.outputs, row)
+        if not isinstance(row, dict) or "b64" in row:  # A lone output has no name.
+            row = dict.fromkeys(export.saved_model.signatures[signature].structured_outputs, row)
         return {name: base64.b64decode(v["b64"]) if isinstance(v, dict) else v for name, v in row.items()}
 
     if not export.schema.holds_images:

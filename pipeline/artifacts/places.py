@@ -25,8 +25,8 @@ class _Latest(Document):
 
     FILE = LATEST
 
-    data: str
-    model: str
+    data: str = ""
+    model: str = ""
 
 
 def default_data_dir(config_name: str) -> str:
@@ -111,7 +111,7 @@ def latest_run(root: str) -> str | None:
 
 def noted_latest(root: str) -> dict[str, str]:
     """The folders of the last pipeline.run, under DATA and MODEL."""
-    return {part: storage.join(root, part, name) for part, name in _Latest.load(root) or ()}
+    return {part: storage.join(root, part, name) for part, name in _Latest.load(root) or () if name}
 
 
 def note_latest(root: str, data_dir: str, model_dir: str) -> None:

@@ -83,8 +83,9 @@ def test_a_root_is_served_reported_and_rolled_back_and_the_withdrawn_model_stays
 @since_searches
 def test_a_root_on_frozen_features_is_served_and_resumed(facts):
     assert_serves("photos", facts["photos"])
+    assert "Resuming from step 4" in call("trainer.task", "--model_dir=photos", "--train_steps=6").succeeded().text
     said = call("pipeline.run", "--config=photos.yaml", "--root=photos", "--train_steps=6", *CROPPED).succeeded().text
-    assert "Resuming from step 4" in said
+    assert "served as version 2" in said
 
 
 @since_searches

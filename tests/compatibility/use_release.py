@@ -53,7 +53,5 @@ def store():
 
 
 if __name__ == "__main__":
-    importlib.import_module(
-        "pipeline.release.runner" if IS_FIRST else "pipeline.console.processes"
-    ).run_module = command
+    importlib.import_module("pipeline.release.chain" if IS_FIRST else "pipeline.console.processes").run_module = command
     (FOLDER / "facts.json").write_text(json.dumps(store()))

@@ -38,7 +38,8 @@ def predict(
         del files  # A long list is gone before the model loads.
         pending = {key: sizes[key] for key in calls}
         total, left = sum(sizes.values()), sum(pending.values())
-        log.info("Predicting %s files with %s.", f"{total:,}", export_folder)
+        step = exports.describe(export_folder)["step"]
+        log.info("Predicting %s files with %s (step %d).", f"{total:,}", export_folder, step)
         if left < total:
             log.info("%s of them were predicted before.", f"{total - left:,}")
         with _shown_progress(output_dir, pending, total):

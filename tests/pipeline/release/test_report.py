@@ -78,7 +78,7 @@ def test_the_first_screen_gives_the_score_the_baseline_the_version_and_what_to_f
     assert "Drifted: Cats have doubled. Steady: Sizes are alike." in page["drift"]
     assert re.search(r"b \(this one\).*is version 2.*seed=7 was version 1 200 0.80", page["runs"])
     assert "accuracy on val" in page["training"]
-    assert set(re.findall(r'href="#(\w+)"', page.source)) <= {*page.markup, "calibration"}
+    assert set(re.findall(r'<a href="#(\w+)"', page.source)) <= {*page.markup, "calibration"}
 
 
 @pytest.mark.parametrize(("value", "rule"), [(0.5, ""), (0.55, ""), (0.9, "baseline")])
