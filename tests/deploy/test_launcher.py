@@ -253,7 +253,7 @@ def test_beam_submits_a_labelled_job_with_a_time_limit_to_dataflow(cloud, fate, 
         result.succeeded()
         prepare(source).succeeded()
         assert shard_hashes(data_dir) == shard_hashes()
-        assert left == {"manifest.json", "preview.png", "shards"}
+        assert left == {"manifest.json", "preview.png", "shards", "cache/images"}
     job = Job.from_json(json.dumps(server.created[0]))
     assert job.labels["app"] == "shardline"
     assert "max_workflow_runtime_walltime_seconds=3600" in str(job.environment)

@@ -102,7 +102,7 @@ def test_a_run_scores_without_its_backbones_folder_and_its_export_scores_the_sam
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "phrase"), [("convnet", "draws none"), ("autoencoder", "Set evaluate.kid_backbone")])
+@pytest.mark.parametrize(("kind", "phrase"), [("convnet", "outputs none"), ("autoencoder", "evaluate.kid_backbone")])
 def test_what_cannot_be_scored_is_refused_before_any_step(tiny, kind, phrase):
     tiny.train(kind, "run", "--set=evaluate.kid=true", "--set=evaluate.kid_backbone=./absent").refused(phrase)
     assert not list(Path("run").glob("*ckpt*"))

@@ -101,6 +101,7 @@ def test_several_labels_are_one_list_in_a_cell():
 def test_names_carry_no_control_character_and_the_table_is_not_held_in_memory(monkeypatch):
     monkeypatch.setattr("trainer.serving.chunks.MOST_FILES", 8)
     export = export_of(ChannelLabels, classes=["\x1b[2Jred", *map(str, range(999))])
+    predict(export, {"\a0\n.png": YELLOW})  # Imports and loading don't count.
     tracemalloc.start()
     with pytest.raises(InputError, match=r"\\u001b\[1mcut\.png") as refusal:
         predict(export, {"\x1b[1mcut.png": b"", **{f"\a{number}\n.png": YELLOW for number in range(60)}})
