@@ -128,6 +128,24 @@ def staging_folder(destination: str) -> Iterator[str]:
         yield folder
 
 
+@contextlib.contextmanager
+def scratch_folder(folder: str) -> Iterator[str]:
+    """An empty local folder for a job's files. It is `folder` itself, unless that is in a bucket.
+
+    Workers on a shared disk then see it, and /tmp's size is no limit.
+    """
+    if is_remote(folder):
+        with tempfile.TemporaryDirectory(prefix="shardline-") as temporary:
+            yield temporary
+        return
+    remove_tree(folder)
+    os.makedirs(folder)
+    try:
+        yield folder
+    finally:
+        remove_tree(folder)
+
+
 def list_files(folder: str, *, recursive: bool = True) -> list[Entry]:
     """The files under a folder, sorted by name; none if it doesn't exist."""
     if is_remote(folder):

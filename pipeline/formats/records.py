@@ -14,7 +14,6 @@ from google.protobuf.message import DecodeError
 from pipeline.formats import messages
 
 Feature = bytes | float | Sequence[float]
-Features = Mapping[str, Feature]
 
 MAX_RECORD_BYTES = 2**31 - 1  # Protobuf's limit on one message.
 
@@ -62,10 +61,6 @@ def read_records(file: IO[bytes]) -> Iterator[bytes]:
             raise ValueError(f"the record at byte {offset} is corrupt")
         yield payload
         offset += _HEADER.size + length + _FOOTER.size
-
-
-def encode_example(features: Features) -> bytes:
-    return encode_examples({name: [value] for name, value in features.items()})[0] if features else b""
 
 
 def encode_examples(columns: Mapping[str, Sequence[Any]]) -> list[bytes]:

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -81,9 +80,9 @@ def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
 
 
 def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_options: Any) -> Dataset:
-    work_name = f".work-{uuid.uuid4().hex[:12]}"
-    with _scratch_folder(data_dir, work_name) as scratch:
-        workers = Workers(beam_options, scratch, storage.join(data_dir, work_name), "--data_dir")
+    shared = storage.join(data_dir, f".work-{uuid.uuid4().hex[:12]}")
+    with storage.scratch_folder(shared) as scratch:
+        workers = Workers(beam_options, scratch, shared, "--data_dir")
         contents = read_contents(source, config, scratch)
         manifest.check_losses(contents.rejected, len(contents.examples), config)
         _check_public_counts(source, contents)
@@ -125,16 +124,6 @@ def _write(config: Config, contents: Contents, data_dir: str, wanted: str, worke
         "splits": sharding.write(loaded, assigned, annotations.values, task_type(schema, {}), data, folder, workers),
         **manifest.describe(schema, contents, loaded, annotations, assigned),
     }
-
-
-@contextlib.contextmanager
-def _scratch_folder(data_dir: str, work_name: str) -> Iterator[str]:
-    if storage.is_remote(data_dir):
-        with tempfile.TemporaryDirectory(prefix="shardline-") as temporary:
-            yield temporary
-    else:  # Beside the dataset, so that workers on a shared disk see it, and /tmp's size is no limit.
-        os.makedirs(os.path.join(data_dir, work_name))
-        yield os.path.join(data_dir, work_name)
 
 
 def _check_public_counts(source: Source, contents: Contents) -> None:

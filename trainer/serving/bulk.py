@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import posixpath
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,8 +29,8 @@ def predict(
     export_folder: str, config: Config, source: str, options: prediction.Options, beam_options: Any = None
 ) -> None:
     output_dir, schema = options.output_dir, exports.schema_and_config(export_folder)[0]
-    with _own_progress(output_dir) as check_owner, _scratch_folder(output_dir) as scratch:
-        shared = storage.join(progress.folder(output_dir), "work")
+    shared = storage.join(progress.folder(output_dir), "work")
+    with _own_progress(output_dir) as check_owner, storage.scratch_folder(shared) as scratch:
         workers = Workers(beam_options, scratch, shared, "--output_dir", predicts=True)
         files = input_files.of_any_source(source, output_dir, config, schema, scratch)
         sizes, calls = _plan(files, export_folder, schema, options, workers)
@@ -88,22 +87,6 @@ def _own_progress(output_dir: str) -> Iterator[Any]:
                 if is_new and os.path.isdir(output_dir) and not os.listdir(output_dir):
                     os.rmdir(output_dir)
             raise
-
-
-@contextlib.contextmanager
-def _scratch_folder(output_dir: str) -> Iterator[str]:
-    if storage.is_remote(output_dir):
-        with tempfile.TemporaryDirectory(prefix="shardline-") as temporary:
-            yield temporary
-        return
-    # Beside the results, so that workers on a shared disk see it, and /tmp's size is no limit.
-    folder = os.path.join(progress.folder(output_dir), "work")
-    storage.remove_tree(folder)
-    os.makedirs(folder)
-    try:
-        yield folder
-    finally:
-        storage.remove_tree(folder)
 
 
 @contextlib.contextmanager

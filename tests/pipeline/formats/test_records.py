@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.formats import records
+from tests.support.examples import encode_example
 
 
 @given(st.lists(st.binary(max_size=300)))
@@ -23,9 +24,9 @@ def test_any_changed_byte_or_cut_is_noticed(payload, data):
 
 @given(st.dictionaries(st.text("abc", min_size=1), st.binary() | st.integers(-(2**63), 2**63 - 1)))
 def test_features_come_back_and_their_order_changes_no_byte(features):
-    payload = records.encode_example(features)
+    payload = encode_example(features)
     assert records.decode_example(payload) == features
-    assert records.encode_example(dict(reversed(features.items()))) == payload
+    assert encode_example(dict(reversed(features.items()))) == payload
 
 
 @given(
@@ -54,7 +55,7 @@ def test_tensorflow_and_we_read_each_others_examples():
     example.features.feature["none"].float_list.SetInParent()
     expected = {"image/encoded": [b"a", b""], "labels": [-1, 300], "box": [0.5, 2], "none": []}
     assert records.decode_features(example.SerializeToString()) == expected
-    ours = Example.FromString(records.encode_example({"some": [1, 2], "none": []})).features.feature
+    ours = Example.FromString(encode_example({"some": [1, 2], "none": []})).features.feature
     assert (ours["some"].int64_list.value, ours["none"].WhichOneof("kind")) == ([1, 2], "int64_list")
     with pytest.raises(ValueError, match=r"not a tf\.train\.Example"):
         records.decode_features(b"\xff\xff\xff")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.formats import records
+from tests.support.examples import encode_example
 from tests.support.pictures import encoded, picture, write
 from tests.support.sources import counts, labels, read_path, refusal
 
@@ -16,7 +17,7 @@ PICTURES = [encoded(picture(seed)) for seed in range(3)]
 
 def record_file(label_values, image_key="image/encoded", label_key="image/class/label", more=lambda n: {}):
     features = [{image_key: PICTURES[n % 3], label_key: label} | more(n) for n, label in enumerate(label_values)]
-    return b"".join(records.frame(records.encode_example(each)) for each in features)
+    return b"".join(records.frame(encode_example(each)) for each in features)
 
 
 def test_the_usual_keys_give_labelled_pictures():

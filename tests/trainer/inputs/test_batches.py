@@ -12,6 +12,7 @@ from pipeline.dataset import Dataset
 from pipeline.fields import Features, Labels, Numbers
 from pipeline.formats import records
 from pipeline.schema import Schema
+from tests.support.examples import encode_example
 from tests.support.pictures import encoded, picture, prepare, write
 from trainer.inputs import batches, streams
 
@@ -78,7 +79,7 @@ def test_fields_follow_their_kinds_and_not_the_datasets(tmp_path):
         {"id": b"x", "features": f.tobytes(), "labels": n, "weight": float(f[0])}
         for f, n in zip(features, [[0, 2], [], [1]], strict=True)
     ]
-    content = b"".join(records.frame(records.encode_example(row)) for row in rows)
+    content = b"".join(records.frame(encode_example(row)) for row in rows)
     (tmp_path / "shard").write_bytes(content)
     shard = {"path": "shard", "examples": 3, "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
     fields = {"features": Features((3,), "float16"), "labels": Labels((3,), "uint8"), "weight": Numbers((1,))}
