@@ -36,7 +36,7 @@ config:
   data: {
     kind: pairs, source: null, size: 256, channels: 3, target_channels: null, input_side: left,
     interpolation: bilinear, label_count: 10, val_fraction: null, seed: 0, shard_megabytes: 32, storage: raw,
-    fit: stretch, keep_aspect: false, val_split: hash, ignore_label: null, apply_color_profile: false,
+    fit: stretch, keep_aspect: false, val_split: hash, siblings: none, ignore_label: null, apply_color_profile: false,
     layout: null, strict: false, classes: null, text_encoding: null, split_folders: null, split_lists: null,
     label_pattern: null, label_table: null, file_column: null, label_column: null, label_separator: null,
     split_column: null, group_column: null, input_folder: null, target_folder: null, input_affix: null,
@@ -55,6 +55,7 @@ config:
   evaluate: {
     batch_per_replica: 16, closing_test: false, test_time_augmentation: none, kid: false,
     kid_backbone: facebook/dinov2-small, kid_examples: 1000}
+  operating_point: {least_recall: {}, least_precision: null}
   export: {checkpoint: last, formats: [saved_model], tvm_cpu: generic}
   gate: {at_least: {}, at_most: {}, compare: true, tolerance: 0.02, beat_baseline: false}
 optimizer: {
@@ -66,7 +67,9 @@ models:
   convnet: {widths: [32, 128, 256], dense_widths: [1000, 128]}
   fast_convnet: {widths: [32, 128, 128], label_smoothing: 0.2}
   times_table: {width: 7}
-  photos: {backbone: facebook/dinov2-small, class_balance: 1, penalties: [0.2, 0.04, 0.008]}
+  photos: {
+    backbone: facebook/dinov2-small, class_balance: 1, penalties: [0.2, 0.04, 0.008], four_blocks: false, folds: 0,
+    familiar_examples: 0}
   photos_finetune: {backbone: facebook/dinov2-small, class_balance: 1, frozen_share: 0, train_batch_norm: false}
   masks: {backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1, window: 0.5}
   masks_finetune: {

@@ -12,6 +12,7 @@ from configs.sections.evaluate import Evaluate
 from configs.sections.export import Export
 from configs.sections.gate import Gate
 from configs.sections.models import ModelSettings, NoModel, UserModel, built_in_models
+from configs.sections.operating_point import OperatingPoint
 from configs.sections.runtime import Runtime
 from configs.sections.training import Optimizer, Schedule, Train
 
@@ -31,6 +32,7 @@ class Config(Section):
     train: Train = Train()
     runtime: Runtime = Runtime()
     evaluate: Evaluate = Evaluate()
+    operating_point: OperatingPoint = OperatingPoint()
     export: Export = Export()
     gate: Gate = Gate()
 

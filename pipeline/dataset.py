@@ -1,6 +1,7 @@
 """Reads a prepared dataset: its manifest, and the shards that the manifest lists."""
 
 import contextlib
+import copy
 import dataclasses
 import hashlib
 import json
@@ -13,6 +14,7 @@ import numpy as np
 
 from configs import migrations
 from configs.errors import InputError, flag
+from configs.sections.base import ModelSettings
 from pipeline.files import content_cache, storage
 from pipeline.formats import records
 from pipeline.schema import Schema
@@ -33,6 +35,8 @@ class Shard:
 
 
 class Dataset:
+    is_cross_validated = False  # Then val is train again, to be predicted out of fold. See `seen_by`.
+
     def __init__(self, folder: str, manifest: dict[str, Any]) -> None:
         self.folder = folder
         self.manifest = manifest
@@ -71,11 +75,26 @@ class Dataset:
         Runs resume by it, so it must give a stored dataset the same digest in every release.
         """
         schema = self.schema
-        hashes = {split: [shard.sha256 for shard in shards] for split, shards in self.splits.items()}
+        hashes = {split: [shard.sha256 for shard in self.splits[split]] for split in self.stored_splits}
         parts: list[Any] = [hashes, schema.classes]
         if schema.storage != "raw" or schema.fit != "stretch" or {"mask", "labels"} & {*schema.kinds.values()}:
             parts.append(schema.to_json())  # The same records give other examples at another size.
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def seen_by(self, model: ModelSettings) -> "Dataset":
+        """Where there is no val, a model that cross-validates is scored on every training example in its place."""
+        if not model.fold_count or "val" in self.splits:
+            return self
+        view = copy.copy(self)
+        view.splits, view.is_cross_validated = {**self.splits, "val": self.splits["train"]}, True
+        return view
+
+    def stored_as(self, split: str) -> str:
+        return "train" if split == "val" and self.is_cross_validated else split
+
+    @property
+    def stored_splits(self) -> list[str]:
+        return [split for split in self.splits if self.stored_as(split) == split]
 
     @property
     def evaluation_split(self) -> str:
@@ -115,11 +134,15 @@ class Dataset:
         if self.manifest.get("format_version") == 2:
             parts = [_facts_of_format_2(shard) for shard in shards]
             return content_cache.join(parts) if all(parts) else None
-        return content_cache.read_table(facts_path(shards[0].path.rpartition("/")[0], split))
+        return content_cache.read_table(facts_path(shards[0].path.rpartition("/")[0], self.stored_as(split)))
 
-    def input_keys(self, split: str) -> list[str]:
-        """A hash of what each record holds of its input."""
-        name = self.schema.input_field
+    def file_names(self, split: str) -> list[str]:
+        """Each example's path in its source. It is empty for arrays, and in a dataset that did not keep it."""
+        return list(map(os.fsdecode, (self.facts(split) or {}).get("name", [b""] * self.count(split))))
+
+    def input_keys(self, split: str, field: str = "") -> list[str]:
+        """A hash of what each record holds of its input, or of another field."""
+        name = field or self.schema.input_field
         inputs = (records.decode_features(payload)[name] for payload in self.payloads(split))
         return [content_cache.key_of(own[0] if isinstance(own[0], bytes) else repr(own).encode()) for own in inputs]
 
@@ -131,7 +154,7 @@ class Dataset:
         """
         entries = {storage.join(self.folder, entry.name): entry for entry in storage.list_files(self.folder)}
         touched = False
-        for shard in (shard for shards in self.splits.values() for shard in shards):
+        for shard in (shard for split in self.stored_splits for shard in self.splits[split]):
             entry = entries.get(shard.path)
             if entry is None:
                 raise _corrupt(shard, "is missing")

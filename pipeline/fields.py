@@ -12,7 +12,7 @@ import numpy as np
 from configs.errors import InputError
 from pipeline.formats import geometry, images, masks, overlays
 
-FieldKind = Literal["picture", "mask", "label", "labels", "numbers", "text", "features"]
+FieldKind = Literal["picture", "mask", "label", "labels", "numbers", "text", "features", "flag"]
 TOLERANCE = 1e-3  # Between two runtimes of one model.
 SHOWN_NUMBERS = 16
 
@@ -102,6 +102,15 @@ class Features(Field):
     """A frozen backbone's."""
 
     kind = "features"
+
+
+class Flag(Field):
+    """A yes or no about a prediction, such as `unfamiliar`. No metric rests on it."""
+
+    kind = "flag"
+
+    def describe(self, value: Any, schema: Conventions) -> str:
+        return "true" if value else "false"
 
 
 class Text(Field):
@@ -249,7 +258,7 @@ class Mask(Spatial):
         return np.stack([numbers[geometry.resize(own, self.shape, "nearest")] for own in batch])
 
 
-FIELDS: dict[str, type[Field]] = {own.kind: own for own in (Image, Mask, Label, Labels, Numbers, Text, Features)}
+FIELDS: dict[str, type[Field]] = {own.kind: own for own in (Image, Mask, Label, Labels, Numbers, Text, Features, Flag)}
 
 
 def by_class(batch: np.ndarray, theirs: Sequence[str], ours: Sequence[str]) -> np.ndarray:

@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import types
 
 import pytest
 from hypothesis import settings
@@ -31,6 +32,16 @@ def frozen_leftovers():
     yield
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def backbone_in_this_process():
+    """Preparing for a model with a backbone would start TensorFlow anew in every test."""
+    from tests.support.commands import run_module_here
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pipeline.preparation.embedding.processes", types.SimpleNamespace(run_module=run_module_here))
+        yield
 
 
 @pytest.fixture(scope="session")

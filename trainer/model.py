@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from configs.schema import Config
-from pipeline.fields import Features, Field, FieldKind
+from pipeline.fields import Features, Field, FieldKind, Numbers
 from pipeline.schema import Schema
 from pipeline.tasks.base import Measure
 
@@ -18,6 +18,8 @@ Tensors = dict[str, tf.Tensor]
 Arrays = dict[str, np.ndarray]
 
 FEATURES = "features"
+# Beside them under cross-validation: 1 for the example's own fold. The last is for a fold that ignores groups.
+HELD_OUT_BY = "held_out_by"
 
 
 class Update(NamedTuple):
@@ -59,6 +61,13 @@ class Results:
     wants_intervals: bool = False  # Only of a final evaluation, so that those during training stay cheap.
 
 
+class HeldOut(NamedTuple):
+    """Predictions of the examples that a model calibrated on, each from weights and choices that it had no part in."""
+
+    predictions: Arrays
+    ungrouped: tuple[np.ndarray, Arrays] | None = None  # Some rows, as predicted with their siblings in training.
+
+
 def output_fields(outputs: Tensors, declared: Mapping[str, FieldKind], schema: Schema) -> dict[str, Field]:
     """An output that its model does not declare is an image if it has four dimensions."""
     fields = {}
@@ -76,6 +85,8 @@ class Model(abc.ABC):
     higher_is_better: ClassVar[bool] = False
     tie_breaking_metric: ClassVar[str | None] = None  # Between checkpoints that rank alike; lower is better.
     averages_views: ClassVar[bool] = False  # Whether predict() follows evaluate.test_time_augmentation.
+    follows_operating_point: ClassVar[bool] = False
+    sample_examples = 0  # How many `initialize` wants, if more than usual.
     output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_fields.
 
     def __init__(self, config: Config, schema: Schema) -> None:
@@ -116,11 +127,17 @@ class Model(abc.ABC):
         """Those that `calibrate` sets. Training must not use them."""
         return []
 
-    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> None:  # noqa: B027
+    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> HeldOut | None:
         """Makes choices on val, such as thresholds, before a checkpoint is evaluated or exported.
 
-        Each `read_val()` gives the split with the predictions of the weights as they are then.
+        Each `read_val()` gives the split with the predictions of the weights as they are then, and with each
+        example's `fold` and `group`. A model that cross-validates is given train. What it returns is scored.
         """
+        return None
+
+    def cold_weights(self) -> list[Any]:
+        """Those that a warm start must leave as they are."""
+        return []
 
     def measures(self) -> list[Measure]:
         return []
@@ -160,5 +177,6 @@ class FrozenFeatureModel(Model):
 
     def feature_schema(self) -> Schema:
         _, *truths = self.schema.fields.items()
-        fields = {FEATURES: Features((self.feature_width,), self.feature_dtype), **dict(truths)}
+        marks = {HELD_OUT_BY: Numbers((count + 1,))} if (count := self.settings.fold_count) else {}
+        fields = {FEATURES: Features((self.feature_width,), self.feature_dtype), **marks, **dict(truths)}
         return dataclasses.replace(self.schema, fields=fields, storage="raw")

@@ -11,13 +11,13 @@ model:
 optimizers:
   main: {name: adam, learning_rate: 0.05, beta_2: 0.99}
 schedule:
-  total_steps: 600
+  total_steps: 300
   decay_share: 1
   shape: cosine
 train:
-  batch_size: 1024  # Of stored features, so a step takes milliseconds.
-  evaluate_every: 200
-  checkpoint_every: 200
+  batch_size: 512  # Of stored features, so a step takes milliseconds.
+  log_every: 50
+  evaluate_every: 0  # The loss is convex, so the last step is the best, and val need not choose.
 evaluate:
   batch_per_replica: 8
   closing_test: true

@@ -45,8 +45,14 @@ class ModelSettings(Section):
     name: Fixed[str]
     implementation: ClassVar[str] = ""  # As file:Class, in trainer/models.
     has_frozen_features: ClassVar[bool] = False
+    summarizes_images: ClassVar[bool] = False  # Its frozen features are a vector, which also shows siblings.
     tuned: ClassVar[tuple[str, ...]] = ()  # What a search varies: optimizers, for their rates, and --search values.
     optimizer_names: ClassVar[tuple[str, ...] | None] = ("main",)
+
+    @property
+    def fold_count(self) -> int:
+        """Of its own cross-validation on train, or 0."""
+        return 0
 
     def size_problem(self, height: int, width: int) -> str | None:
         """Why the model cannot take images of this size, if it cannot."""

@@ -32,6 +32,7 @@ class Data(Layout):
     fit: Fixed[Literal["stretch", "crop"]] = "stretch"
     keep_aspect: Fixed[bool] = False
     val_split: Free[Literal["hash", "careful"]] = "careful"  # As with the source, a run knows its data by content.
+    siblings: Free[Literal["features", "pixels", "none"]] = "features"
     ignore_label: Fixed[NonNegativeInt | None] = None
     apply_color_profile: Selecting[bool | None] = None
 

@@ -16,6 +16,7 @@ from pipeline.files.documents import Document
 from pipeline.formats import cells
 
 FOLDER, EXAMPLES, MISTAKES = "evaluations", "examples.csv", "mistakes.json"
+OUT_OF_FOLD = "out_of_fold.npz"
 SUSPECTS, SUSPECTS_GALLERY = "suspects.csv", "suspects.json"
 BY_CLASS, BY_SIZE = "class", "size"
 HINT = "Delete it, and evaluate the run again."
@@ -72,6 +73,29 @@ class Calibration(_Stored):
     bins: list[ConfidenceBin]  # Those that are not empty, the least confident first.
 
 
+class Target(Scored):
+    """One demand of an operating point, with the rate that was reached under its `name`."""
+
+    name: str
+    wanted: float
+    groups: int  # Among the examples that the rate is of.
+    needed: int  # With fewer, not even a perfect result would show the wanted rate at 95%.
+    cost: str
+    cost_share: float
+
+    def describe(self) -> str:
+        text = f"The {self.name} is {self.show(self.name)}, where {self.wanted:g} is asked for"
+        few = f". {self.groups:,} independent examples are too few to show that rate: it takes {self.needed:,}"
+        return f"{text}. The cost: {self.cost_share:.1%} {self.cost}{few * (self.groups < self.needed)}"
+
+
+class Curve(_Stored):
+    title: str
+    across: str
+    points: list[tuple[float, float]]
+    marked: tuple[float, float] | None  # Where the model operates.
+
+
 class Evaluation(Scored, Document):
     """A metrics.json. One from during training, or from the first release, has nothing past `data_digest`."""
 
@@ -89,13 +113,18 @@ class Evaluation(Scored, Document):
     baselines: dict[str, Metrics] = {}
     p_value: float | None = None  # Of doing as well by chance, corrected for what this split chose.
     missed_classes: dict[str, int] = {}  # Those that the model never finds, with how many examples hold each.
+    missed_groups: dict[str, int] = {}  # Under cross-validation, how many groups hold each of those.
     groups: int | None = None  # How many the examples fall into, if some belong together.
+    folds: int | None = None  # If val is every training example, each predicted by a model that did not see its fold.
+    ungrouped: Scored | None = None  # With siblings in training, where that scores clearly better.
     slice_metric: str | None = None  # What slices are ranked by: the ranking metric, if a few examples can have it.
     slices: list[Slice] = []
     worst_slice: str | None = None  # A slice's name. None if none stands out.
     classes: list[ClassScore] = []
     confused: list[ConfusedPair] = []  # The commonest first.
     calibration: Calibration | None = None
+    targets: list[Target] = []
+    curves: list[Curve] = []
 
     @property
     def is_complete(self) -> bool:
@@ -105,6 +134,19 @@ class Evaluation(Scored, Document):
     def headline(self) -> list[str]:
         """The metrics' names, the ranking one first, without families such as accuracy/<class>."""
         return sorted((name for name in self.metrics if "/" not in name), key=lambda name: name != self.ranking_metric)
+
+    @property
+    def method(self) -> str:
+        """Such as `on val`."""
+        return f"by {self.folds}-fold cross-validation" if self.folds else f"on {self.split}"
+
+    @property
+    def flattery(self) -> str:
+        """What ignoring the groups would claim, if that differs."""
+        if not self.ungrouped:
+            return ""
+        shown = ", ".join(f"{name} would read {self.ungrouped.show(name)}" for name in self.ungrouped.metrics)
+        return f"With siblings on both sides of a split, {shown}. New images will not score that."
 
     def find_slice(self, name: str | None) -> Slice | None:
         return next((part for part in self.slices if part.name == name), None)
@@ -199,7 +241,7 @@ def write(
 
 
 def write_suspects(model_dir: str, rows: Iterable[Row], gallery: Gallery) -> None:
-    with _staged_table(model_dir, rows, ("id", "label", "suggested", "score", "split")) as table:
+    with _staged_table(model_dir, rows, ("id", "label", "suggested", "score", "split", "file")) as table:
         storage.move_in(table, storage.join(model_dir, SUSPECTS))
     gallery.save(model_dir, SUSPECTS_GALLERY)
 

@@ -28,7 +28,7 @@ class Check:
 
     passed: bool
     text: str  # With no full stop at its end.
-    rule: str = ""  # export, threshold, slice, baseline, classes, comparison, shared_classes, noise or seen.
+    rule: str = ""  # Such as export, threshold, slice, baseline, classes, operating_point or comparison.
     is_warning: bool = False  # It passed, but the user must hear of it.
 
 

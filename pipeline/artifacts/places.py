@@ -16,7 +16,16 @@ OWN_NAME = re.compile(rf"[0-9a-f]{{12}}(-\d+)?|{trials.FOLDER_NAME.pattern}")
 _ROOT_FILES = (LATEST, REPORT, SERVER_CONFIG, "outcome.json", f"{searches.FOLDER}/")
 _RUN_FILES = (
     *(f"{name}.json" for name in ("metrics", "history", "timings", "stopping", "suspects")),
-    *("examples.csv", "suspects.csv", "pictures/", "evaluations/", "calibrations/", "backbone/", "kid_backbone/"),
+    *(
+        "examples.csv",
+        "suspects.csv",
+        "out_of_fold.npz",
+        "pictures/",
+        "evaluations/",
+        "calibrations/",
+        "backbone/",
+        "kid_backbone/",
+    ),
 )
 
 

@@ -23,6 +23,7 @@ class Chart(NamedTuple):
     guide: Sequence[Point] = ()  # A dashed line to compare with.
     marked: Point | None = None
     is_stepped: bool = False
+    counts: bool = True  # Whether a line runs over whole numbers, such as steps.
 
     def draw(self, axes: Any) -> None:
         line = [point for point in self.line if math.isfinite(point[1])]
@@ -38,7 +39,7 @@ class Chart(NamedTuple):
         heights = [point[1] for point in (*line, *self.guide, *self.dots)] or [0]
         axes.set_yscale("log" if 0 < LOGARITHMIC_RATIO * min(heights) < max(heights) else "linear")
         axes.set_xlabel(self.x_label, color=COLOURS["faint"], parse_math=False)
-        axes.locator_params("x", nbins=5, integer=not self.dots or self.is_stepped)
+        axes.locator_params("x", nbins=5, integer=(self.counts and not self.dots) or self.is_stepped)
         axes.tick_params(which="both", length=0, labelcolor=COLOURS["faint"], labelsize=9)
         axes.grid(axis="y", color=COLOURS["line"])
         axes.set(frame_on=False, axisbelow=True)

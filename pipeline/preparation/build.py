@@ -10,28 +10,35 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from configs.errors import CommandError, InputError, flag
 from configs.schema import Config
 from pipeline import tasks
-from pipeline.artifacts import places
+from pipeline.artifacts import places, pretrained
 from pipeline.console.command import check_not_stopped, log
 from pipeline.dataset import FORMAT_VERSION, MANIFEST, Dataset
 from pipeline.files import content_cache, locks, ownership, storage
 from pipeline.files.content_cache import Cache
 from pipeline.formats import decoding
-from pipeline.preparation import aspect, loading, manifest, sharding, splitting, summary
+from pipeline.preparation import aspect, embedding, loading, manifest, sharding, siblings, splitting, summary
+from pipeline.preparation.loading import Loaded
 from pipeline.preparation.workers import Workers
 from pipeline.sources import download
 from pipeline.sources.items import Contents
 from pipeline.sources.source import Source, locate, read_contents
 
 # Raise this when the same source and settings should give other bytes.
-STAGE_VERSION = 4
+STAGE_VERSION = 5
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
 def fingerprint(source: Source, config: Config) -> str:
     parts = [STAGE_VERSION, source.digest, config.data.model_dump(mode="json", exclude={"source"})]
+    parts += [method := embedding.method(config), bool(config.model.fold_count)]
+    parts += (
+        [pretrained.names_in(config)[pretrained.TRAINING], embedding.recipe(config)] if method == "features" else []
+    )
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -45,7 +52,7 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
     else:
         storage.check_writable(data_dir)
         if not any(storage.is_file(storage.join(data_dir, name)) for name in (MANIFEST, locks.LOCK_NAME)):
-            ownership.check_unused(data_dir, [summary.PREVIEW], flag("data_dir"))
+            ownership.check_unused(data_dir, [summary.PREVIEW, summary.SIBLINGS], flag("data_dir"))
         with _removed_if_left_empty(data_dir), locks.own_folder(data_dir, wait=True) as check_owner:
             dataset = _up_to_date(data_dir, wanted)
             if dataset is None:
@@ -55,7 +62,7 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
                     check_not_stopped()
                     check_owner()
                     if dataset.schema.holds_images:
-                        storage.write_bytes(storage.join(data_dir, summary.PREVIEW), summary.draw_preview(dataset))
+                        summary.draw(dataset)
                     storage.write_json(storage.join(data_dir, MANIFEST), dataset.manifest)
                 finally:
                     with contextlib.suppress(CommandError):
@@ -117,11 +124,28 @@ def _write(config: Config, contents: Contents, data_dir: str, wanted: str, worke
     annotations = task.annotate([example.classes for example in loaded.examples], loaded.extras(), data)
     schema = task_type.schema_for(data, annotations.classes, annotations.colours)
     schema = schema.at_depth("uint16" if loaded.table["is_deep"].any() else "uint8")
-    assigned = splitting.assign(loaded.examples, loaded.table, annotations.strata, contents.classes, data)
+    task, method = task_type(schema, {}), embedding.method(config)
+
+    def write_some(rows: np.ndarray, ids: list[str]) -> Dataset:
+        examples = [loaded.examples[row]._replace(id=name) for row, name in zip(rows, ids, strict=True)]
+        some = Loaded(examples, content_cache.take(loaded.table, rows), [], is_large=False)
+        given = splitting.Assignment(np.array([example.split for example in examples]), [""] * len(rows), {})
+        values, folder = [annotations.values[row] for row in rows], storage.join(workers.folder, "new")
+        splits = sharding.write(some, given, values, task, data, folder, workers)
+        return Dataset(workers.folder, {"schema": schema.to_json(), "splits": splits, "fingerprint": wanted})
+
+    def likeness(rows: np.ndarray) -> siblings.Likeness:
+        if method == "pixels":
+            return siblings.of_thumbnails(loaded.table["thumbnail"][rows])
+        place = places.cache_for(data_dir), [recipe[1], schema.input.dtype], wanted[:12]
+        return siblings.of_features(embedding.features(loaded, rows, config, place, write_some))
+
+    finder = None if method == "none" else splitting.SiblingFinder(method, likeness)
+    assigned = splitting.assign(loaded.examples, loaded.table, annotations.strata, contents.classes, config, finder)
     folder = storage.join(data_dir, f"shards-{wanted[:12]}")
     return {
         "settings": data.model_dump(mode="json", exclude={"source"}),
-        "splits": sharding.write(loaded, assigned, annotations.values, task_type(schema, {}), data, folder, workers),
+        "splits": sharding.write(loaded, assigned, annotations.values, task, data, folder, workers),
         **manifest.describe(schema, contents, loaded, annotations, assigned),
     }
 

@@ -54,6 +54,8 @@ def _of_a_small_set(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iter
         if trained[most] >= IMBALANCE * trained[least]:
             sizes = f"{most} has {trained[most]:,} training examples, and {least} has {trained[least]:,}"
             yield DataWarning(f"The classes are strongly imbalanced: {sizes}. Judge the model class by class.")
+    if dataset.manifest.get("cross_validated"):
+        return
     if "val" not in dataset.splits:
         split = dataset.evaluation_split
         yield DataWarning(f"There is no val, so the model is judged on {split}. Add a val folder, or more examples.")
@@ -75,3 +77,12 @@ def _files(count: int) -> str:
 def _listed(headline: str, key: str, lines: list[str]) -> Iterator[DataWarning]:
     if lines:
         yield DataWarning(f"{len(lines)} {headline}", key, lines)
+
+
+def of_siblings(dataset: Dataset) -> str:
+    """No warning, since they do no harm once they are found. It is empty if there are none."""
+    found = dataset.manifest.get("siblings")
+    if not (found and found["groups"]):
+        return ""
+    counts = f"{found['images']:,} images are siblings, in {found['groups']:,} group{'s' * (found['groups'] > 1)}"
+    return f"By their {found['by']}, {counts} of up to {found['largest'][0]['images']:,}. No group is split."

@@ -3,20 +3,23 @@
 import collections
 import hashlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from configs.errors import InputError
+from configs.schema import Config
 from configs.sections.data import Data
 from pipeline.files.content_cache import Table
-from pipeline.preparation import leaks
+from pipeline.preparation import leaks, siblings, similarity
 from pipeline.sources.items import FileExample
 
 DEFAULT_VAL_FRACTION = 0.1
 # A tenth of a small source is too few to tell a good model from a lucky one, so it gives up to a fifth.
 WANTED_IN_VAL, MOST_VAL_FRACTION = 30, 0.2
+RUNS_FOR_FOLDS, RUNS_FOR_VAL = 10, 40  # Of a class that hangs together. What is scored needs several of each.
+LEAST_LEFT_IN_VAL, LISTED = 10, 6
 LEAST_FOR_VAL = 5  # A class of this many has an example on each side.
 
 
@@ -26,10 +29,22 @@ class Assignment(NamedTuple):
     findings: dict[str, Any]  # For the manifest: notes, leaks and conflicts.
 
 
+class SiblingFinder(NamedTuple):
+    method: str  # A value of data.siblings.
+    likeness: Callable[[np.ndarray], siblings.Likeness]  # Of some rows.
+
+
 def assign(
-    examples: list[FileExample], facts: Table, strata: Sequence[tuple[int, ...]], classes: tuple[str, ...], data: Data
+    examples: list[FileExample],
+    facts: Table,
+    strata: Sequence[tuple[int, ...]],
+    classes: tuple[str, ...],
+    config: Config,
+    finder: SiblingFinder | None,
 ) -> Assignment:
     """Examples with no thumbnails keep their published splits: exact copies among them are reported, and stay."""
+    data, found = config.data, dict[str, Any]()
+    wants_folds = bool(config.model.fold_count) and not data.val_fraction
     ids, labels = [example.id for example in examples], [example.classes for example in examples]
     given, digests = np.array([example.split for example in examples], "U5"), facts["digest"]
     check_has_train(set(given.tolist()))
@@ -38,13 +53,23 @@ def assign(
     if is_careful := "thumbnail" in facts:
         families, notes = leaks.copies(digests, facts["thumbnail"])
         groups = leaks.joined(families, [example.group for example in examples])
+        if finder and not all(example.group for example in examples):
+            runs = RUNS_FOR_FOLDS if wants_folds else RUNS_FOR_VAL
+            groups, found, of_siblings = _with_siblings(groups, examples, digests, finder, runs)
+            notes = of_siblings or notes
+            if finder.method != data.siblings and getattr(config.model, "backbone", None):
+                notes.append("TensorFlow is not installed, so siblings were found by pixels. Features find more.")
         for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
             first = examples[groups[row]]
             names[row] = first.group or f"{first.split}/{first.id}"
         has_two_labels = leaks.conflicting(digests, labels)
         splits[leaks.leaking(groups, splits) | (has_two_labels & (splits != "train"))] = ""
+        if (splits == "val").sum() < min(LEAST_LEFT_IN_VAL, (given == "val").sum() / 2):  # Too few to measure by.
+            splits[splits == "val"] = "train"
     rows, left = np.flatnonzero(splits == "train"), set(splits.tolist()) - {""}
-    if data.val_split == "hash" or not is_careful:
+    if wants_folds and "val" not in left:
+        found["cross_validated"] = True
+    elif data.val_split == "hash" or not is_careful:
         firsts = map(examples.__getitem__, (groups[rows] if is_careful else rows).tolist())
         splits[rows[by_hash([f"\0{e.group}" if e.group else e.id for e in firsts], left, data)]] = "val"
     elif "val" not in left:
@@ -61,7 +86,45 @@ def assign(
         "conflicts": leaks.describe_conflicts(families, sides, ids, labels, spell),
         "leaks_are_left_out": is_careful,
     }
-    return Assignment(splits, names, findings)
+    return Assignment(splits, names, findings | found)
+
+
+def _with_siblings(
+    groups: np.ndarray, examples: list[FileExample], digests: np.ndarray, finder: SiblingFinder, runs: int
+) -> tuple[np.ndarray, dict[str, Any], list[str]]:
+    """The groups, what the manifest says of them, and notes for the user."""
+    _, firsts, images = np.unique(digests, return_index=True, return_inverse=True)
+    if len(firsts) < siblings.LEAST_IMAGES:
+        return groups, {}, []
+    classes = np.unique([example.label or 0 for example in examples], return_inverse=True)[1]
+    leaders, is_chained = siblings.find(finder.likeness(firsts), classes[firsts])
+    given = np.array([example.split for example in examples])
+    before, groups = groups, similarity.connected(groups, np.arange(len(groups)), firsts[leaders][images])
+    for is_held in (given == "val", given == "test"):  # One video as a whole split would leave it no interval.
+        sizes = np.bincount(groups[is_held], minlength=len(groups))
+        is_most = (groups == sizes.argmax()) & (2 * sizes.max() > is_held.sum())
+        if is_held[is_most].all():
+            groups = siblings.in_runs(
+                np.where(is_most, before, groups), np.flatnonzero(is_most), classes, RUNS_FOR_FOLDS
+            )
+    sizes = np.bincount(groups)
+    largest = [np.flatnonzero(groups == own) for own in np.argsort(-sizes, kind="stable")[:LISTED] if sizes[own] > 1]
+    found = {
+        "by": finder.method,
+        "images": int(sizes[sizes > 1].sum()),
+        "groups": int((sizes > 1).sum()),
+        "largest": [
+            {"images": len(rows), "files": [file.name for row in rows[:LISTED] for file in examples[row].files[:1]]}
+            for rows in largest
+        ],
+    }
+    chained = np.flatnonzero(is_chained[images] & (given == "train"))
+    note = (
+        f"{len(chained):,} training images hang together, as under a fixed camera, so they are split in runs of "
+        "consecutive files. The score may flatter the model on another day or camera. Name what they share with "
+        "data.group_column."
+    )
+    return siblings.in_runs(groups, chained, classes, runs), {"siblings": found}, [note] * bool(len(chained))
 
 
 def seeded_hashes(seed: int, purpose: str, ids: list[str]) -> np.ndarray:
@@ -109,6 +172,7 @@ def stratified(
     for group, classes in zip(groups.tolist(), classes_of, strict=True):
         holds[group] += (*classes, everything)
     totals, barred = collections.Counter(itertools.chain(*holds.values())), set(groups[is_barred].tolist())
+    queue.sort(key=lambda group: holds[group].count(everything) > 2 * fraction * len(groups))  # It would fill val.
     queues = collections.defaultdict(list)
     for group in (group for group in queue if group not in barred):
         for label in set(holds[group]):

@@ -1,6 +1,7 @@
 """What a person sees of a dataset: a few lines, and a preview sheet."""
 
 import itertools
+import posixpath
 import shlex
 from typing import Any
 
@@ -12,14 +13,41 @@ from pipeline.formats import geometry, sheets
 from pipeline.preparation import data_warnings
 from pipeline.sources.source import Source
 
-PREVIEW = "preview.png"
+PREVIEW, SIBLINGS = "preview.png", "siblings.png"
 SHOWN = 5
 LISTED_CLASSES = 20
 COLUMNS = 8
 ENCODED_PREVIEW_SIDE = 128  # At full size, the sheet would be a tenth of a small dataset of JPEGs.
 
 
-def draw_preview(dataset: Dataset) -> bytes:
+def draw(dataset: Dataset) -> None:
+    storage.write_bytes(storage.join(dataset.folder, PREVIEW), _draw_preview(dataset))
+    storage.remove(path := storage.join(dataset.folder, SIBLINGS))
+    if sheet := _draw_siblings(dataset):
+        storage.write_bytes(path, sheet)
+
+
+def _draw_siblings(dataset: Dataset) -> bytes | None:
+    """A row for each of the largest groups, of its training images."""
+    largest = dataset.manifest.get("siblings", {}).get("largest", ())
+    row_of = {name: row for row, name in enumerate(dataset.file_names("train") if largest else ())}
+    shown = [(own["images"], names) for own in largest if (names := [n for n in own["files"] if n in row_of])]
+    if not shown:
+        return None
+    examples = dataset.fetch("train", (row_of[name] for _, names in shown for name in names))
+    field, own = next(reversed(dataset.schema.images.items()))
+    drawn = {
+        row: geometry.shrink(own.draw(e[field], dataset.schema), ENCODED_PREVIEW_SIDE) for row, e in examples.items()
+    }
+    return sheets.draw_sheet(
+        [[drawn[row_of[name]] for name in names] for _, names in shown],
+        title="The largest groups of siblings",
+        row_labels=[f"{count:,} images" for count, _ in shown],
+        captions=[[posixpath.basename(name) for name in names] for _, names in shown],
+    )
+
+
+def _draw_preview(dataset: Dataset) -> bytes:
     schema, task = dataset.schema, tasks.find(dataset.schema)
     examples = list(itertools.islice(dataset.examples("train"), COLUMNS * (4 if len(schema.spatial) == 1 else 1)))
     side = ENCODED_PREVIEW_SIDE if schema.storage == "encoded" else max(schema.input.shape)
@@ -41,6 +69,10 @@ def print_summary(dataset: Dataset, source: Source) -> None:
     log.info("Dataset: %s%s; %s", "synthetic; " if manifest["synthetic"] else "", counts, schema.describe())
     if schema.classes:
         _print_classes(dataset)
+    if text := data_warnings.of_siblings(dataset):
+        log.info("  %s", text)
+    if manifest.get("cross_validated"):
+        log.info("  No val is split off: the model is scored by cross-validation, and learns from all of train.")
     if manifest.get("columns"):
         log.info("  Columns kept with each example: %s", printable(", ".join(manifest["columns"])))
     if manifest.get("unlabelled", {}).get("files"):

@@ -35,6 +35,7 @@ def judge(settings: Gate, evaluation: Evaluation, inspection: dict[str, Any]) ->
         sign = 1 if inspection["higher_is_better"] else -1
         checks += _baseline(settings, evaluation, evaluation.deciding_metric or name, sign)
     checks += _classes(settings, evaluation, (inspection.get("comparison") or {}).get("served_misses", ()))
+    checks += _targets(evaluation)
     return checks + list(comparisons.judge(settings, inspection))
 
 
@@ -99,7 +100,11 @@ def _baseline(settings: Gate, evaluation: Evaluation, name: str, sign: int) -> I
         text = f"The model does not beat its baseline{' by more than luck would' if is_above else ''}: {figures}"
         count, unit = (evaluation.groups, "groups") if evaluation.groups else (evaluation.examples, "examples")
         hint = "Check the labels, train for longer or add examples"
-        if is_above and count < SMALL_VAL:
+        if evaluation.ungrouped:
+            hint = f"It recognizes siblings, and little else. Add images of other things: these show {count:,}"
+        elif evaluation.folds and is_above and count < SMALL_VAL:
+            hint = f"Add examples: there are only {count} {unit}"
+        elif is_above and count < SMALL_VAL:
             hint += f": {evaluation.split} has only {count} {unit}, and data.val_fraction can give it more"
         yield _unearned(settings, f"{text}. {hint}", "baseline")
 
@@ -107,12 +112,25 @@ def _baseline(settings: Gate, evaluation: Evaluation, name: str, sign: int) -> I
 def _classes(settings: Gate, evaluation: Evaluation, served_misses: Container[str]) -> Iterator[Check]:
     """A mean can beat its baseline while the one class that matters is never found."""
     missed = {name: count for name, count in evaluation.missed_classes.items() if count >= LEAST_IN_A_CLASS}
+    # A fold's head has seen few of such a class, or none, while the served one has seen them all.
+    for name in [name for name in missed if evaluation.missed_groups.get(name, math.inf) < (evaluation.folds or 0)]:
+        counts = f"its {missed.pop(name):,} examples show only {evaluation.missed_groups[name]}"
+        yield Check(True, f"Cross-validation never finds {printable(name)}. Add other ones: {counts}", "classes", True)
     if new := [
         f"{printable(name)} ({count:,} examples)" for name, count in missed.items() if name not in served_misses
     ]:
         yield _unearned(settings, f"The model never finds {some(new)}. Add examples, or train for longer", "classes")
     elif missed:
         yield Check(True, f"Like the served model, it never finds {some(map(printable, missed))}", "classes", True)
+
+
+def _targets(evaluation: Evaluation) -> Iterator[Check]:
+    for target in evaluation.targets:
+        text, interval = printable(target.describe()), target.intervals.get(target.name)
+        if interval is None or interval[1] < target.wanted:
+            yield Check(False, f"{text}. The model cannot reach it: ask for less, or add examples", "operating_point")
+        else:
+            yield Check(True, text, "operating_point", is_warning=target.groups < target.needed)
 
 
 def _unearned(settings: Gate, text: str, rule: str) -> Check:

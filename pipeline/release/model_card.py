@@ -60,7 +60,10 @@ def _metrics(scored: list[Evaluation]) -> Iterator[str]:
     judged = scored[0]
     yield "With 95% intervals. They hold for images like these, and say nothing of others.\n"
     yield _row(
-        "Metric", "Better is", *(f"{e.split}, {e.examples:,} examples" for e in scored), f"Baseline on {judged.split}"
+        "Metric",
+        "Better is",
+        *(f"{e.method.removeprefix('on ')}, {e.examples:,} examples" for e in scored),
+        f"Baseline on {judged.split}",
     )
     yield _row(*["---"] * (3 + len(scored)))
     for name in judged.headline:

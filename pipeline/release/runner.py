@@ -143,7 +143,7 @@ def _say_findings(outcome: Outcome) -> None:
 def _lineage(request: RunRequest, stages: Stages, export_folder: str, evaluation: Evaluation) -> dict[str, Any]:
     description, saved = exports.describe(export_folder), SavedRun.find(stages.model_dir)
     assert saved is not None
-    scored = {"step", "split", "examples", "metrics", "intervals", "baseline", "ranking_metric"}
+    scored = {"step", "split", "folds", "examples", "metrics", "intervals", "baseline", "ranking_metric"}
     return {
         "export_digest": description["digest"],
         "weights_digest": description["weights_digest"],
@@ -163,10 +163,10 @@ def _lineage(request: RunRequest, stages: Stages, export_folder: str, evaluation
 def _extras(stages: Stages, evaluation: Evaluation, outcome: Outcome) -> dict[str, bytes]:
     test = evaluations.read_final_test(stages.model_dir, evaluation)
     card = model_card.compose(stages.config, stages.dataset, evaluation, test, outcome)
-    return {
-        exports.MODEL_CARD: card.encode(errors="backslashreplace"),
-        exports.DATA_PROFILE: storage.read_bytes(storage.join(stages.model_dir, profiles.Profile.FILE)),
-    }
+    copied = {exports.DATA_PROFILE: profiles.Profile.FILE, exports.OUT_OF_FOLD: evaluations.OUT_OF_FOLD}
+    paths = {name: storage.join(stages.model_dir, own) for name, own in copied.items()}
+    extras = {name: storage.read_bytes(path) for name, path in paths.items() if storage.is_file(path)}
+    return extras | {exports.MODEL_CARD: card.encode(errors="backslashreplace")}
 
 
 def _push(
@@ -197,8 +197,9 @@ def _rolled_back(versions: list[Version], model_dir: str, export_folder: str) ->
     if not digests:
         return None
 
-    def model(description: dict[str, Any]) -> tuple[int, str]:
-        return description["step"], build_config(description["config"]).evaluate.test_time_augmentation
+    def model(description: dict[str, Any]) -> tuple[int, str, str]:
+        config = build_config(description["config"])
+        return description["step"], config.evaluate.test_time_augmentation, config.operating_point.key
 
     def has_these_weights(version: Version) -> bool:
         return migrations.weights_digest(version.lineage) == wanted["weights_digest"]

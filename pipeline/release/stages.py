@@ -11,7 +11,7 @@ from configs.identity import settings
 from configs.schema import Config
 from configs.sections.base import Effect
 from pipeline.artifacts import exports, profiles, resolved_config, run_definition, run_files
-from pipeline.artifacts.evaluations import Evaluation
+from pipeline.artifacts.evaluations import OUT_OF_FOLD, Evaluation
 from pipeline.artifacts.outcomes import Stage
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.console import processes
@@ -64,7 +64,10 @@ class Stages:
 
     def inspect(self, export_folder: str, served_model: ServedModel | None) -> dict[str, Any]:
         """What trainer.running.inspection finds, and under "content" the digest of the files that it read."""
-        split, content = self.split or self.dataset.evaluation_split, exports.content_digest(export_folder)
+        split, content = (
+            self.split or self.dataset.seen_by(self.config.model).evaluation_split,
+            exports.content_digest(export_folder),
+        )
         served_model = served_model if self.config.gate.compare else None
         served_content = served_model and exports.content_digest(served_model.version.folder)
         key = stage_key("gate", content, split, served_content, self._selection("evaluate."))
@@ -88,7 +91,9 @@ class Stages:
             flags = {"export_dir": export_folder, "split": split, "output": output, "verbose": is_verbose()}
             flags |= {"served_dir": served_model.version.folder} if served_model else {}
             if served_model and (served := served_model.schema_and_config):
-                inputs = originals.write(self.dataset, split, self.config, served, served_model.root, scratch)
+                inputs = originals.write(
+                    self.dataset.seen_by(self.config.model), split, self.config, served, served_model.root, scratch
+                )
                 flags |= {"served_inputs": inputs} if inputs else {}
             if served_model and served_model.profile:
                 served_model.profile.save(scratch)
@@ -114,16 +119,26 @@ class Stages:
         return {
             "train": (stage_key("train", wanted), max(checkpoint_steps(self.model_dir), default=0)),
             "evaluate": (
-                stage_key("evaluate", wanted, self.split, self._selection("evaluate.", "export.checkpoint")),
-                storage.read_json(
-                    storage.join(self.model_dir, Evaluation.FILE), newest_version=1, hint=Evaluation.HINT
+                stage_key(
+                    "evaluate",
+                    wanted,
+                    self.split,
+                    self._selection("evaluate.", "operating_point.", "export.checkpoint"),
                 ),
+                self._evaluation(),
             ),
             "export": (
-                stage_key("export", wanted, self._selection("evaluate.", "export.", "data.", *edge)),
+                stage_key(
+                    "export", wanted, self._selection("evaluate.", "operating_point.", "export.", "data.", *edge)
+                ),
                 export and os.path.basename(export),
             ),
         }
+
+    def _evaluation(self) -> dict[str, Any] | None:
+        found = storage.read_json(storage.join(self.model_dir, Evaluation.FILE), newest_version=1, hint=Evaluation.HINT)
+        is_lost = found and found.get("folds") and not storage.is_file(storage.join(self.model_dir, OUT_OF_FOLD))
+        return None if is_lost else found
 
     def _selection(self, *prefixes: str) -> dict[str, Any]:
         values = settings(self.config, Effect.SELECTING)

@@ -52,6 +52,10 @@ def set_masks_aside(survey: Survey) -> None:
     if marked:
         names = {(picture.folder, picture.stem) for picture in survey.pictures}
         masks.update(picture for picture, stem in marked if (picture.folder, stem) in names)
+    photos = {(own.folder, own.stem) for own in survey.pictures if own.file.name.lower().endswith((".jpg", ".jpeg"))}
+    pngs = [own for own in survey.pictures if own.file.name.lower().endswith(".png")]
+    twins = [own for own in pngs if (own.folder, own.stem) in photos]
+    masks.update(twins if 2 * len(twins) > len(photos) else ())  # A few are only clashes of names.
     if masks:
         survey.pictures = [picture for picture in survey.pictures if picture not in masks]
         survey.notes.append(

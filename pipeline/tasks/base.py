@@ -11,7 +11,7 @@ from configs.schema import Config, Data
 from configs.sections.base import ModelSettings
 from pipeline.artifacts.evaluations import Metrics
 from pipeline.artifacts.metric_text import Meaning
-from pipeline.fields import Field, Image
+from pipeline.fields import Field, Flag, Image
 from pipeline.formats.cells import as_text
 from pipeline.schema import Schema
 from pipeline.statistics.differences import Series
@@ -62,8 +62,7 @@ class Annotations:
 
 
 class Suspect(NamedTuple):
-    score: float
-    split: str
+    score: float  # The probability that the label is wrong.
     row: int
     label: str
     suggested: str
@@ -178,6 +177,10 @@ class Task:
         """An example's `truth` and `prediction` in examples.csv, where they can be put in words."""
         return {}
 
+    def output_cells(self, kept: Arrays, row: int) -> dict[str, Any]:
+        """Its last columns there, named as in predictions.csv."""
+        return {}
+
     def mistakes(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
         """Which examples are wrong, and with what confidence. None if right and wrong are a matter of degree."""
         return None
@@ -186,7 +189,7 @@ class Task:
         """The classes that the model never finds, each with the number of examples that hold it."""
         return {}
 
-    def findings(self, kept: Arrays, groups: np.ndarray | None) -> dict[str, Any]:
+    def findings(self, kept: Arrays, groups: np.ndarray | None, config: Config) -> dict[str, Any]:
         """The task's own tables and charts, as fields of an `Evaluation`."""
         return {}
 
@@ -198,12 +201,17 @@ class Task:
         """From `keep_shared`: the metric's name and its values, under the name of the gate's comparison."""
         return {}
 
+    @property
+    def compared_outputs(self) -> list[str]:
+        """Those that two models are compared by."""
+        return [name for name, field in self.outputs.items() if not isinstance(field, Flag)]
+
     def translate(self, name: str, batch: np.ndarray, theirs: Schema) -> np.ndarray:
         """Another export's output, as this model's predict() would give it."""
         return self.outputs[name].translate(batch, theirs, self.schema)
 
-    def suspects(self, read: Callable[[str], Iterable[Arrays]], splits: Sequence[str]) -> Iterator[Suspect]:
-        """The labels that frozen features speak against, if it `finds_suspects`."""
+    def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
+        """The labels that held-out predictions speak against, if it `finds_suspects`."""
         raise NotImplementedError
 
     # Serving.
@@ -227,6 +235,7 @@ class Task:
         for name, value in outputs.items():
             for index, cell in enumerate(() if self.outputs[name].is_spatial else np.ravel(value)):
                 text = as_text(cell.decode(errors="replace")) if isinstance(cell, bytes) else str(cell)
+                text = text.lower() if isinstance(self.outputs[name], Flag) else text
                 cells.append((as_text(f"{name}_{index}" if np.ndim(value) else name), text))
         return cells
 

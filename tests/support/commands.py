@@ -54,16 +54,20 @@ def task(*flags):
     return call("trainer.task", *flags)
 
 
-def run_here(monkeypatch):
-    """Makes pipeline.run call its child commands in this process, and returns the list of their flags."""
+def run_module_here(module, arguments):
     from pipeline.console.processes import ChildFailedError
 
+    if code := importlib.import_module(module).main(arguments):
+        raise ChildFailedError(code)
+
+
+def run_here(monkeypatch):
+    """Makes pipeline.run call its child commands in this process, and returns the list of their flags."""
     calls = []
 
     def run_module(module, arguments):
         calls.append([module, *(flag for flag in arguments if flag.startswith("--mode="))])
-        if code := importlib.import_module(module).main(arguments):
-            raise ChildFailedError(code)
+        run_module_here(module, arguments)
 
     monkeypatch.setattr("pipeline.console.processes.run_module", run_module)
     return calls

@@ -14,7 +14,7 @@ from trainer.backbones import dinov2, resnet
 from trainer.backbones.parts import Thaw
 from trainer.backbones.published import Published, origins
 
-FAMILIES = {"dinov2": dinov2.features, "resnet": resnet.features}
+FAMILIES = {"dinov2": dinov2, "resnet": resnet}
 
 
 def load(
@@ -25,6 +25,7 @@ def load(
     train_batch_norm: bool = False,
     *,
     maps: int | Sequence[int] | None = None,
+    four_blocks: bool = False,
 ) -> keras.Model:
     """A network from [batch, *image_shape] to float32 features of shape [batch, width].
 
@@ -39,11 +40,13 @@ def load(
         raise InputError(f"frozen_share is a share of the backbone's blocks, from 0 to 1; not {frozen_share}.")
     backbone, pixels = pretrained.find(name), keras.Input(tuple(image_shape))
     thaw = Thaw(frozen_share if trainable else 1, train_batch_norm)
-    features = FAMILIES[backbone.family](Published(backbone), pixels, thaw)
+    features = FAMILIES[backbone.family].features(Published(backbone), pixels, thaw)
     wanted, count = np.ravel(() if maps is None else maps), len(features.maps)
     if not all(-count <= index < count for index in wanted):
         raise InputError(f"The backbone {name} has the maps 0 to {count - 1}, so it cannot give maps={maps}.")
-    outputs = [features.maps[index]() for index in wanted] or [features.pooled()]
+    outputs = [features.maps[index]() for index in wanted] or [
+        (features.four_blocks if four_blocks else features.pooled)()
+    ]
     network = keras.Model(pixels, outputs if len(outputs) > 1 else outputs[0])
     if not trainable:
         network.trainable = False
@@ -51,6 +54,12 @@ def load(
         for weight, values in pretrained_values(network):
             weight.assign(values)
     return network
+
+
+def pooled_width(name: str) -> int:
+    """Under `four_blocks`, the pooled features are the first so many."""
+    backbone = pretrained.find(name)
+    return int(FAMILIES[backbone.family].pooled_width(Published(backbone)))
 
 
 def pretrained_values(network: keras.layers.Layer) -> Iterator[tuple[Any, np.ndarray]]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from configs.errors import InputError
 from trainer.backbones import bicubic
-from trainer.backbones.parts import Features, Standardize, Thaw
+from trainer.backbones.parts import Features, Standardize, Statistics, Thaw
 from trainer.backbones.published import Published, Reader
 
 MOST_PATCHES = 80 * 80  # Attention grows with its square: here, 1 GB for one photo in the smallest size.
@@ -28,10 +28,21 @@ def features(published: Published, pixels: Any, thaw: Thaw) -> Features:
         tokens.append(block(tokens[-1]))
     norm = LastNorm(published)
     norm.trainable = thaw.trains_block(count - 1, count)
+
+    def four_blocks() -> Any:
+        normed = (norm(tokens[math.ceil(count * quarter / 4)]) for quarter in (4, 3, 2, 1))
+        parts = [(ClassToken()(own), Statistics()(PatchMap(embedding.grid)(own))) for own in normed]
+        return keras.layers.Concatenate(dtype="float32")([part for pair in parts for part in pair])
+
     return Features(
         lambda: Pooling(embedding.grid)(norm(tokens[-1])),
         [functools.partial(lambda found: PatchMap(embedding.grid)(norm(found)), found) for found in tokens[1:]],
+        four_blocks,
     )
+
+
+def pooled_width(published: Published) -> int:
+    return 2 * published.count("hidden_size", 768)
 
 
 class Part(keras.layers.Layer):
@@ -199,6 +210,17 @@ class Pooling(keras.layers.Layer):
 
     def compute_output_shape(self, shape: Any) -> Any:
         return (shape[0], 2 * shape[2])
+
+
+class ClassToken(keras.layers.Layer):
+    def __init__(self) -> None:
+        super().__init__(dtype="float32")
+
+    def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        return tokens[:, 0]
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return (shape[0], shape[2])
 
 
 class PatchMap(keras.layers.Layer):

@@ -31,6 +31,22 @@ class Features(NamedTuple):
 
     pooled: Callable[[], Any]  # [batch, width]
     maps: list[Callable[[], Any]]  # Each [batch, rows, columns, width], from the first stage to the last.
+    four_blocks: Callable[[], Any]  # [batch, width]: `pooled`, and then `Statistics` of it and three earlier depths.
+
+
+class Statistics(keras.layers.Layer):
+    """Each channel's mean, deviation and maximum over a map. They show textures and small defects."""
+
+    def __init__(self) -> None:
+        super().__init__(dtype="float32")
+
+    def call(self, found: tf.Tensor) -> tf.Tensor:
+        mean = tf.reduce_mean(found, (1, 2), keepdims=True)
+        deviation = tf.sqrt(tf.reduce_mean(tf.square(found - mean), (1, 2)))
+        return tf.concat([mean[:, 0, 0], deviation, tf.reduce_max(found, (1, 2))], 1)
+
+    def compute_output_shape(self, shape: Any) -> Any:
+        return (shape[0], 3 * shape[3])
 
 
 class Standardize(keras.layers.Layer):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from trainer.backbones.parts import Features, Standardize, Thaw
+from trainer.backbones.parts import Features, Standardize, Statistics, Thaw
 from trainer.backbones.published import Published
 from trainer.layers import Conv2D
 
@@ -64,7 +64,15 @@ def features(published: Published, pixels: Any, thaw: Thaw) -> Features:
             values = keras.layers.ReLU()(keras.layers.Add()([change, values]))
         maps.append(values)
     as_floats = [lambda found=found: keras.layers.Activation("linear", dtype="float32")(found) for found in maps]
-    return Features(lambda: keras.layers.GlobalAveragePooling2D(dtype="float32")(values), list(as_floats))
+    return Features(
+        lambda: keras.layers.GlobalAveragePooling2D(dtype="float32")(values),
+        list(as_floats),
+        lambda: keras.layers.Concatenate(dtype="float32")([Statistics()(found) for found in maps[:-5:-1]]),
+    )
+
+
+def pooled_width(published: Published) -> int:
+    return published.shape(f"{_layout(published)[1][-1][-1].path[-1].convolution}.weight", rank=4)[0]
 
 
 def _layout(published: Published) -> tuple[Unit, list[list[Block]]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.files.documents import Document
 from trainer.learning.built_model import BuiltModel, read_variables, write_variables
-from trainer.model import Arrays
+from trainer.model import Arrays, HeldOut
 
 
 class _Choices(Document):
@@ -29,24 +29,26 @@ def restore(built: BuiltModel, model_dir: str, step: int) -> bool:
     return True
 
 
-def calibrate(built: BuiltModel, model_dir: str, step: int, read_val: Callable[[], Iterator[Arrays]] | None) -> None:
-    """With no val, the model's defaults are what is recorded: no other split may choose."""
-    if restore(built, model_dir, step):
-        return
-    if read_val:
-        built.model.calibrate(read_val)
+def calibrate(
+    built: BuiltModel, model_dir: str, step: int, read: Callable[[], Iterator[Arrays]] | None
+) -> HeldOut | None:
+    """With nothing held out to read, the model's defaults are what is recorded: no other split may choose."""
+    held_out = built.model.calibrate(read) if read else None
     values = {key: value.tolist() for key, value in read_variables(built.calibrated).items()}
     _Choices(weights=weights_digest(built), values=values).save(model_dir, _name(built, step))
+    return held_out
 
 
 def _name(built: BuiltModel, step: int) -> str:
-    views = built.config.evaluate.test_time_augmentation
-    return f"calibrations/{step}.json" if views == "none" else f"calibrations/{step}-{views}.json"
+    views, point = built.config.evaluate.test_time_augmentation.removeprefix("none"), built.config.operating_point.key
+    parts = [str(step), views, point and hashlib.sha256(point.encode()).hexdigest()[:8]]
+    return f"calibrations/{'-'.join(filter(None, parts))}.json"
 
 
 def weights_digest(built: BuiltModel) -> str:
-    """Of what training made and the views that it is shown, which leaves out what is chosen on val."""
+    """Of what training made and the settings that shape its answers, which leaves out what is calibrated."""
     digest = hashlib.sha256(built.config.evaluate.test_time_augmentation.removeprefix("none").encode())
+    digest.update(built.config.operating_point.key.encode())
     for key, value in sorted(built.values().items()):
         if key not in built.calibrated:
             digest.update(value.tobytes())

@@ -84,7 +84,7 @@ def _score(
         for number, stored in enumerate(batches.in_batches(fed, wanted, size)):
             rows = marks[number * size : (number + 1) * size]
             if some := list(itertools.islice(served, int(rows.sum()))):
-                joined = {name: np.concatenate([own[name] for own in some]) for name in task.outputs}
+                joined = {name: np.concatenate([own[name] for own in some]) for name in task.compared_outputs}
                 outputs = {name: task.translate(name, value, side.schema) for name, value in joined.items()}
                 batch = predictions.with_metrics(built, {name: own[rows] for name, own in stored.items()}, outputs)
                 if tallies:

@@ -22,6 +22,7 @@ Slices = dict[tuple[str, str], np.ndarray]  # The rows in each slice, by what it
 
 class Descriptions(NamedTuple):
     ids: list[str]
+    files: list[str]
     slices: Slices
     groups: np.ndarray | None  # As `groups` gives them.
 
@@ -44,7 +45,7 @@ def read(dataset: Dataset, split: str) -> Descriptions:
     for name, cells in columns.items():
         by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
         slices |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
-    return Descriptions(ids, slices, _numbered(group_names))
+    return Descriptions(ids, dataset.file_names(split), slices, _numbered(group_names))
 
 
 def groups(dataset: Dataset, split: str) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Evaluates a split in batches of one shape. Padding is masked, so every example counts once."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -10,12 +11,16 @@ from configs.errors import InputError
 from pipeline.artifacts import evaluations, metric_text, run_files
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
+from pipeline.files import content_cache
+from pipeline.preparation import folds
 from trainer.engines.base import Engine
-from trainer.evaluating import calibration, findings, image_distances
+from trainer.evaluating import calibration, findings, galleries, held_out, image_distances
 from trainer.evaluating.scores import Scores, tally
 from trainer.learning.built_model import BuiltModel
-from trainer.model import Arrays, Summary
+from trainer.model import Arrays, HeldOut, Summary
 from trainer.reporting.summaries import Summaries
+
+VECTORS_AT_ONCE = 256
 
 
 class Evaluation(NamedTuple):
@@ -30,14 +35,31 @@ class Evaluation(NamedTuple):
 
 class Evaluator:
     def __init__(
-        self, host: BuiltModel, engine: Engine, dataset: Dataset, model_dir: str, split: str, batch_size: int | None
+        self,
+        host: BuiltModel,
+        engine: Engine,
+        data: tuple[Dataset, Dataset],
+        model_dir: str,
+        split: str,
+        batch_size: int | None,
+        *,
+        is_own_data: bool = True,
     ) -> None:
+        """`data` is what `host` takes, and the dataset of images: the same, unless it takes frozen features."""
         image_distances.check(host)
         self.host = host
         self.last: Evaluation | None = None
-        self._engine, self._dataset, self._model_dir, self._split = engine, dataset, model_dir, split
-        self._wanted_batch_size = batch_size or host.config.evaluate.batch_per_replica * engine.replicas
+        self._engine, (self._dataset, self._images), self._model_dir, self._split = engine, data, model_dir, split
+        usual = host.config.evaluate.batch_per_replica
+        if self._dataset is not self._images and host.config.model.summarizes_images:
+            usual = max(usual, VECTORS_AT_ONCE)
+        self._wanted_batch_size = batch_size or usual * engine.replicas
         self._final_scores: Scores | None = None  # Of `last`, if that may be the final evaluation.
+        self._is_own_data = is_own_data
+        self._held_out: HeldOut | None = None
+        self._is_out_of_fold = is_own_data and bool(host.config.model.fold_count)
+        # The split that the model calibrates on. Only the run's own train has folds that the model kept to.
+        self._chooser = "train" if self._is_out_of_fold and not self._images.is_cross_validated else "val"
 
     def evaluate(
         self,
@@ -67,30 +89,65 @@ class Evaluator:
         self._final_scores = scores if may_be_final else None
         return self.last
 
-    def conclude(self, step: int, pictures: Dataset) -> Evaluation:
-        """The final evaluation, with all its findings. `pictures` is the dataset that any frozen features came from."""
+    def conclude(self, step: int) -> Evaluation:
+        """The final evaluation, with all its findings."""
         if self.last is None or self.last.step != step or self._final_scores is None:
             with Summaries(self._model_dir) as summaries:
                 self.evaluate(step, summaries, may_be_final=True)
         assert self.last and self._final_scores
-        self._write_findings(step, self._split, self._final_scores, pictures)
+        self._write_findings(step, self._split, self._final_scores)
+        if self._held_out and self._is_out_of_fold:
+            held_out.save(self._model_dir, self._images, self._held_out, self._folds)
         return self.last
 
-    def score_test(self, step: int, pictures: Dataset) -> None:
+    def score_test(self, step: int) -> None:
         """Once for each set of weights. Nothing that chooses or judges a model reads the result."""
         judged = evaluations.read(self._model_dir)
         known = judged and evaluations.read_final_test(self._model_dir, judged)
         if judged and known and (known.data_digest, known.headline) == (judged.data_digest, judged.headline):
             _log(known)
         else:
-            self._write_findings(step, "test", self._score(step, "test", lambda: None, True)[0], pictures)
+            self._write_findings(step, "test", self._score(step, "test", lambda: None, True)[0])
+
+    def list_suspects(self) -> None:
+        """After `conclude`, in each split that the run has features of and held-out predictions for."""
+        read = {split: self._batches(split, lambda: None) for split in self._dataset.stored_splits if split != "train"}
+        read |= {self._images.stored_as(self._chooser): self._held_out_batches()} if self._held_out else {}
+        kept = {split: content_cache.join([self.host.task.keep(batch) for batch in own]) for split, own in read.items()}
+        if kept:
+            galleries.write_suspects(self.host.task, kept, self._images, self._model_dir)
 
     def _score(self, step: int, split: str, poll: Callable[[], None], is_final: bool) -> tuple[Scores, Summary]:
-        read_val = (lambda: self._batches("val", poll)) if "val" in self._dataset.splits else None
-        calibration.calibrate(self.host, self._model_dir, step, read_val)
+        # The stored choices will do, unless the predictions that come with making them are wanted too.
+        is_wanted = self._is_own_data and split == self._split and (split == self._chooser or self._is_out_of_fold)
+        if self.host.calibrated and (is_wanted or not calibration.restore(self.host, self._model_dir, step)):
+            read = (lambda: self._to_choose_on(poll)) if self._chooser in self._dataset.splits else None
+            self._held_out = calibration.calibrate(self.host, self._model_dir, step, read)
         synthetic = " (synthetic data)" if self._dataset.manifest.get("synthetic") else ""
         title, count = f"{self.host.config.name}{synthetic}: {split}, step {step}", self._dataset.count(split)
-        return tally(self.host, lambda n: self._batches(n, poll), split, count, title, wants_intervals=is_final)
+
+        def scored(wanted: str) -> Iterator[Arrays]:
+            return (
+                self._held_out_batches()
+                if self._held_out and wanted == self._chooser == "val"
+                else self._batches(wanted, poll)
+            )
+
+        return tally(self.host, scored, split, count, title, wants_intervals=is_final)
+
+    @functools.cached_property
+    def _folds(self) -> folds.Folds:
+        return folds.of_split(self._images, self._chooser, self.host.config.model.fold_count or folds.USUAL_COUNT)
+
+    def _to_choose_on(self, poll: Callable[[], None]) -> Iterator[Arrays]:
+        read, columns = self._batches(self._chooser, poll), {"fold": self._folds.fold, "group": self._folds.group}
+        return (batch | own for batch, own in held_out.with_columns(read, columns, self._dataset.schema.input_field))
+
+    def _held_out_batches(self) -> Iterator[Arrays]:
+        assert self._held_out
+        return held_out.scored(
+            self.host, self._dataset, self._chooser, self._held_out.predictions, self._wanted_batch_size
+        )
 
     def _brief(self, step: int, split: str, scores: Scores) -> evaluations.Evaluation:
         digest = self._dataset.content_digest
@@ -98,10 +155,17 @@ class Evaluator:
             step=step, split=split, examples=scores.count, data_digest=digest, metrics=scores.metrics
         )
 
-    def _write_findings(self, step: int, split: str, scores: Scores, pictures: Dataset) -> None:
+    def _write_findings(self, step: int, split: str, scores: Scores) -> None:
         digest = calibration.weights_digest(self.host)
         brief = self._brief(step, split, scores).model_copy(update={"weights_digest": digest})
-        _log(findings.write(self.host, self._dataset, pictures, self._model_dir, brief, scores, split == self._split))
+        if split == "val" and self._images.is_cross_validated and self._held_out:
+            found = held_out.ungrouped(
+                self.host, self._dataset, self._held_out, self._folds, brief, self._wanted_batch_size
+            )
+            brief = brief.model_copy(update={"folds": self.host.config.model.fold_count, "ungrouped": found})
+        _log(
+            findings.write(self.host, self._dataset, self._images, self._model_dir, brief, scores, split == self._split)
+        )
 
     def _batches(self, split: str, poll: Callable[[], None]) -> Iterator[Arrays]:
         remaining, replicas = self._dataset.count(split), self._engine.replicas

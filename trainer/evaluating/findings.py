@@ -53,6 +53,7 @@ def write(
     scored = baselines.score(built, fed, split, summarizes=ranking in scores.summarized)
     names = baselines.best(scored, is_higher, ranking)
     p_value, baseline = scores.p_value(task), {metric: scored[name][metric] for metric, name in names.items()}
+    missed, groups = task.missed_classes(scores.kept), everything if scores.groups is None else scores.groups
     evaluation = brief.model_copy(
         update={
             "ranking_metric": ranking,
@@ -63,19 +64,23 @@ def write(
             "baseline_names": names,
             "baselines": scored,
             "p_value": None if p_value is None else min(1, p_value * _tries(built, model_dir, split)),
-            "missed_classes": task.missed_classes(scores.kept),
+            "missed_classes": missed,
+            "missed_groups": {
+                name: len(np.unique(groups[described.slices[BY_CLASS, name]])) for name in missed if brief.folds
+            },
             "groups": None if scores.groups is None else len(np.unique(scores.groups)),
             "slice_metric": slice_metric,
             "slices": sliced,
             "worst_slice": worst and worst.name,
-            **task.findings(scores.kept, scores.groups),
+            **task.findings(scores.kept, scores.groups, built.config),
         }
     )
 
     def rows() -> Iterator[Row]:
         for row, name in enumerate(described.ids):
             values = {metric: column[row] for metric, column in columns.items()}
-            yield {"id": name, **task.cells(scores.kept, row), **values}
+            outputs = {"file": described.files[row], **task.output_cells(scores.kept, row)}
+            yield {"id": name, **task.cells(scores.kept, row), **values, **outputs}
 
     gallery = galleries.worst_examples(
         built, fed, dataset, split, scores, example_metric, signs.get(example_metric or "", 1)
@@ -93,13 +98,15 @@ def _tries(built: BuiltModel, model_dir: str, split: str) -> int:
 def describe(evaluation: Evaluation) -> Iterator[str]:
     """For the console."""
     grouped = f" in {evaluation.groups:,} group{'s' * (evaluation.groups > 1)}" if evaluation.groups else ""
-    yield f"On {evaluation.split} ({evaluation.examples:,} examples{grouped}), with 95% intervals:"
+    yield f"{evaluation.method.capitalize()} ({evaluation.examples:,} examples{grouped}), with 95% intervals:"
     shown = {name: f"{printable(name)} {evaluation.show(name)}" for name in evaluation.headline}
     for name, text in shown.items():
         if evaluation.baseline.get(name) is not None:
             baseline = f"baseline {evaluation.show_baseline(name)}, {evaluation.baseline_names[name]}"
             text = f"{text:{max(map(len, shown.values()))}}   {baseline}"
         yield f"  {text}"
+    yield from [f"  {evaluation.flattery}"] * bool(evaluation.ungrouped)
+    yield from (printable(f"  {target.describe()}.") for target in evaluation.targets)
     if (worst := evaluation.find_slice(evaluation.worst_slice)) and (metric := evaluation.slice_metric):
         examples = f"{worst.examples:,} example{'s' * (worst.examples > 1)}"
         doubt = " That may be chance." if evaluation.may_be_chance(worst, metric) else ""

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,16 @@ from pipeline.artifacts.evaluations import Exhibit, Gallery, Picture
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from pipeline.fields import Spatial, spatial
-from pipeline.files import storage
-from pipeline.formats import geometry, images, records
+from pipeline.files import content_cache, storage
+from pipeline.formats import geometry, images
+from pipeline.tasks.base import Arrays, Task
+from trainer.evaluating import descriptions
 from trainer.evaluating.scores import Scores
-from trainer.inputs import batches
 from trainer.learning.built_model import BuiltModel
 
 EXHIBITS = 12
 LARGEST_SIDE = 256
 LARGEST_LOSSLESS_SIDE = 96  # A smaller image is shown enlarged, where JPEG's blocks would show.
-SUSPECTS_AT_ONCE = 512
 
 
 def worst_examples(
@@ -49,22 +49,32 @@ def worst_examples(
     return Gallery(total=int(is_wrong.sum()), exhibits=exhibits)
 
 
-def write_suspects(built: BuiltModel, features: Dataset, dataset: Dataset, model_dir: str) -> None:
-    """suspects.csv: the examples whose label the frozen features of all the others speak against."""
-    found = built.task.suspects(lambda split: batches.in_batches(features, split, SUSPECTS_AT_ONCE), [*features.splits])
-    suspects, exhibits = sorted(found, key=lambda suspect: -suspect.score), []
-    ids = {s: [records.decode_features(own)["id"][0].decode() for own in dataset.payloads(s)] for s in features.splits}
-    examples = {s: dataset.fetch(s, (own.row for own in suspects[:EXHIBITS] if own.split == s)) for s in ids}
-    for score, split, row, label, suggested in suspects[:EXHIBITS]:
+def write_suspects(task: Task, kept: Mapping[str, Arrays], dataset: Dataset, model_dir: str) -> None:
+    """suspects.csv, from what the task kept of each split's held-out predictions."""
+    described = {split: descriptions.read(dataset, split) for split in kept}
+    places = [(split, row) for split, own in described.items() for row in range(len(own.ids))]
+    groups: list[int] = []
+    for own in described.values():
+        groups += (len(groups) + (np.arange(len(own.ids)) if own.groups is None else own.groups)).tolist()
+    found = sorted(task.suspects(content_cache.join([*kept.values()]), np.array(groups)), key=lambda own: -own.score)
+    shown = [*{groups[own.row]: own for own in reversed(found)}.values()]  # One of each group.
+    shown, exhibits = sorted(shown, key=lambda own: -own.score)[:EXHIBITS], []
+    examples = {s: dataset.fetch(s, (places[own.row][1] for own in shown if places[own.row][0] == s)) for s in kept}
+    for score, place, label, suggested in shown:
+        split, row = places[place]
         told: dict[str, Any] = {
             "truth": label,
             "prediction": suggested,
             "pictures": _stored(examples[split][row], dataset),
         }
-        exhibits.append(Exhibit(id=ids[split][row], split=split, measure="score", value=score, **told))
-    rows = (own._asdict() | {"id": ids[own.split][own.row]} for own in suspects)
-    evaluations.write_suspects(model_dir, rows, Gallery(total=len(suspects), exhibits=exhibits))
-    counts = (f"{count:,}" for count in (len(suspects), sum(map(len, ids.values()))))
+        exhibits.append(Exhibit(id=described[split].ids[row], split=split, measure="score", value=score, **told))
+
+    def cells(split: str, row: int) -> dict[str, str]:
+        return {"split": split, "id": described[split].ids[row], "file": described[split].files[row]}
+
+    rows = (own._asdict() | cells(*places[own.row]) for own in found)
+    evaluations.write_suspects(model_dir, rows, Gallery(total=len(found), exhibits=exhibits))
+    counts = (f"{count:,}" for count in (len(found), len(places)))
     log.info("Suspect labels: %s of %s, in %s", *counts, storage.join(model_dir, evaluations.SUSPECTS))
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +34,17 @@ class Predictor(NamedTuple):
     predict: Callable[[np.ndarray], Arrays]
     features: Dataset | None = None  # If `predict` takes these, and not images.
     originals: np.ndarray | None = None  # The split's sources as it takes them, where the dataset's images are not.
+    out_of_fold: Mapping[int, Arrays] = {}  # By row of the split, for examples that the export itself has learned.
 
     def on(self, built: BuiltModel, dataset: Dataset, split: str, rows: np.ndarray, *, keeps: bool) -> Iterator[Arrays]:
-        """The outputs for each of `rows`, as the export serves them."""
+        """The outputs for each of `rows`. `keeps` says that it is the judged split."""
+        known = self.out_of_fold if keeps else {}
+        served = self._served(built, dataset, split, rows[~np.isin(rows, list(known))], keeps=keeps)
+        return (known[row] if row in known else next(served) for row in rows.tolist())
+
+    def _served(
+        self, built: BuiltModel, dataset: Dataset, split: str, rows: np.ndarray, *, keeps: bool
+    ) -> Iterator[Arrays]:
         source, size = self.features or dataset, built.config.evaluate.batch_per_replica
         originals, is_wanted = self.originals if keeps else None, np.isin(np.arange(dataset.count(split)), rows)
         items = (pair for pair in enumerate(source.payloads(split)) if is_wanted[pair[0]])
@@ -46,10 +54,10 @@ class Predictor(NamedTuple):
             for first, batch in zip(range(0, len(some), size), stored, strict=True):
                 numbers = [row for row, _ in some[first : first + size]]
                 outputs = self.predict(batch[source.schema.input_field] if originals is None else originals[numbers])
-                if missing := sorted(built.task.outputs.keys() - outputs.keys()):
+                if missing := sorted({*built.task.compared_outputs} - outputs.keys()):
                     raise IncomparableError(f"it has no output called {missing[0]}")
                 for row in range(len(numbers)):
-                    yield {name: outputs[name][row : row + 1] for name in built.task.outputs}
+                    yield {name: outputs[name][row : row + 1] for name in built.task.compared_outputs}
 
         def packed(some: list[tuple[int, bytes]]) -> list[bytes]:
             return [zlib.compress(safetensors.numpy.save(outputs), 1) for outputs in compute(some)]

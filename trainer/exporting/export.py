@@ -102,6 +102,7 @@ def _digest(built: BuiltModel, weights_digest: str) -> str:
     config = built.config
     edge = [config.export.tvm_cpu, config.gate.margin] if config.export.has_edge_formats else []
     parts = [weights_digest, STAGE_VERSIONS["export"], built.schema.to_json(), config.data.converts_profiles, edge]
+    parts += [config.operating_point.key] * bool(config.operating_point.key)
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

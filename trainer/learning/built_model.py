@@ -39,6 +39,8 @@ class BuiltModel:
                 f"evaluate.test_time_augmentation is for classifiers, and {config.model.name} is no Classifier. "
                 "Set it to none."
             )
+        if config.operating_point.key and not model_class.follows_operating_point:
+            raise InputError(f"The model {config.model.name} has no operating_point. Use --config=photos, or unset it.")
         # Keras would rewrite each layer's source with AutoGraph, which takes a second, and ours need none.
         build = model_class if ":" in config.model.name else tf.autograph.experimental.do_not_convert(model_class)
         keras.mixed_precision.set_global_policy("float32" if precision == "float32" else f"mixed_{precision}")
@@ -78,7 +80,7 @@ class BuiltModel:
     def check_fits(self, state: State) -> None:
         stored = {key: value.shape for key, value in state.items() if key.startswith("weights/")}
         own = {key: tuple(variable.shape) for key, variable in self.variables.items()}
-        for key in sorted({*stored, *own}):
+        for key in sorted({*stored, *(own.keys() - self.calibrated.keys())}):  # Those are set again in any case.
             if stored.get(key) != own.get(key):
                 raise InputError(
                     f"The checkpoint holds a different model: {key} is {stored.get(key, 'absent')} there but "
@@ -148,7 +150,10 @@ class BuiltModel:
 
     @functools.cached_property
     def calibrated(self) -> dict[str, tf.Variable]:
-        wanted = {id(_tensorflow_variable(weight)) for weight in self.model.calibrated_weights()}
+        return self.by_key(self.model.calibrated_weights())
+
+    def by_key(self, weights: list[Any]) -> dict[str, tf.Variable]:
+        wanted = {id(_tensorflow_variable(weight)) for weight in weights}
         return {key: variable for key, variable in self.variables.items() if id(variable) in wanted}
 
     def check_interface(self, batch_size: int) -> None:

@@ -11,6 +11,7 @@ from pipeline.artifacts import metric_text
 from pipeline.console.command import printable
 from pipeline.formats import charts
 from pipeline.statistics import counts, intervals
+from pipeline.tasks.classification.metrics import predicted_class
 from trainer import views
 from trainer.model import Model, Results, Summary, Tensors
 
@@ -51,10 +52,11 @@ class Classifier(Model):
         return {"probabilities": tf.nn.softmax(self._predicted_logits(inputs))}
 
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
-        return {"accuracy": tf.equal(tf.argmax(predictions["probabilities"], 1, tf.int32), batch["label"])}
+        scores = tf.cast(predictions.get("chosen", predictions["probabilities"]), tf.float32)
+        return {"accuracy": tf.equal(tf.argmax(scores, 1, tf.int32), batch["label"])}
 
     def summarize(self, results: Results) -> Summary:
-        pairs = [(batch["label"], batch["probabilities"].argmax(axis=1)) for batch in results.batches]
+        pairs = [(batch["label"], predicted_class(batch)) for batch in results.batches]
         labels, predicted = map(np.concatenate, zip(*pairs, strict=True))
         classes = self.schema.classes
         right, totals, _ = counts.by_class(labels, predicted, len(classes))

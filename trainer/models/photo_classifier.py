@@ -8,18 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from configs.errors import InputError
+from pipeline import tasks
 from pipeline.console.command import printable
+from pipeline.files import content_cache
 from pipeline.formats import charts
+from pipeline.tasks.classification import choices, operating_point
 from pipeline.tasks.classification import metrics as classification
-from pipeline.tasks.classification.temperature import SigmoidTemperatureSearch, TemperatureSearch
-from trainer.model import Arrays, Measure, Results, Summary, Tensors
+from trainer.model import Arrays, HeldOut, Measure, Results, Summary, Tensors
 from trainer.models.classifier import MAX_CHARTED_CLASSES, Classifier, show_share
 
 SMALLEST_PROBABILITY = 1e-7
 HIGHEST_CLASS_WEIGHT = 100
-# How much of the class weights is applied again to the probabilities: from all of them, to taking them back out.
-ADJUSTMENTS = (1, 0.5, 0, -0.5, -1)
-ACCURACY_TO_SPARE = 0.01
 
 
 class _PerClass(keras.layers.Layer):
@@ -30,6 +29,7 @@ class _PerClass(keras.layers.Layer):
         self.thresholds = self.add_weight(name="thresholds", shape=(count,), initializer=start, trainable=False)
         self.adjustment = self.add_weight(name="leaning", shape=(1,), initializer="zeros", trainable=False)
         self.temperature = self.add_weight(name="temperature", shape=(1,), initializer="ones", trainable=False)
+        self.least_confidence = self.add_weight(name="confidence", shape=(1,), initializer="zeros", trainable=False)
         self.built = True
 
 
@@ -37,13 +37,15 @@ class PhotoClassifier(Classifier):
     """A subclass writes `network`, as for Classifier."""
 
     tie_breaking_metric = "log_loss"
-    output_kinds = {"chosen": "labels"}
+    follows_operating_point = True
+    output_kinds = {"chosen": "labels", "unsure": "flag", "unfamiliar": "flag"}
 
     def build(self) -> dict[str, keras.Model]:
         if self.schema.kind != "classes":
             raise InputError(f"{self.settings.name} is a classifier, so it needs data.kind=classes.")
         self.has_several_labels = "labels" in self.schema.kinds
         self.ranking_metric = "mean_average_precision" if self.has_several_labels else "accuracy"
+        self._least_recall = operating_point.by_number(self.config.operating_point, self.schema.classes)
         self._per_class = _PerClass(len(self.schema.classes))
         return {**self._networks(), "per_class": self._per_class}
 
@@ -61,12 +63,7 @@ class PhotoClassifier(Classifier):
         return {"loss": tf.reduce_mean(self._weighted_losses(batch, logits[:, None]))}
 
     def predict(self, inputs: tf.Tensor) -> Tensors:
-        offsets = self._per_class.adjustment * tf.math.log(tf.convert_to_tensor(self._per_class.importance))
-        logits = (self._predicted_logits(inputs) + offsets) / self._per_class.temperature
-        if not self.has_several_labels:
-            return {"probabilities": tf.nn.softmax(logits)}
-        probabilities = tf.sigmoid(logits)
-        return {"probabilities": probabilities, "chosen": probabilities >= self._per_class.thresholds}
+        return self._decide(self._predicted_logits(inputs))
 
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
         probabilities = predictions["probabilities"]
@@ -77,40 +74,30 @@ class PhotoClassifier(Classifier):
         return {**super().metrics(batch, predictions), "log_loss": _cross_entropy(of_truth)}
 
     def calibrated_weights(self) -> list[Any]:
-        per_class = self._per_class
-        return [
-            per_class.adjustment,
-            per_class.temperature,
-            *([per_class.thresholds] if self.has_several_labels else []),
-        ]
+        own = self._per_class
+        thresholds = [own.thresholds] if self.has_several_labels or self._least_recall else []
+        return [own.adjustment, own.temperature, own.least_confidence, *thresholds]
 
-    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> None:
-        """One pass tries every logit adjustment and temperature, so a fine-tuned backbone runs only once."""
+    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> HeldOut | None:
+        """One pass serves every choice, so a fine-tuned backbone runs only once."""
         self._set_scale(0, 1)
-        offsets = np.log(self._per_class.importance.numpy())
-        searches = {
-            adjustment: (SigmoidTemperatureSearch if self.has_several_labels else TemperatureSearch)()
-            for adjustment in ADJUSTMENTS
-        }
-        right, count, seen = np.zeros(len(ADJUSTMENTS)), 0, []
-        for batch in read_val():
-            logits, truth = self._recovered_logits(batch["probabilities"]), np.asarray(self._targets(batch)) > 0
-            for place, (adjustment, search) in enumerate(searches.items()):
-                search.add(logits + adjustment * offsets, truth)
-                right[place] += truth[np.arange(len(truth)), (logits + adjustment * offsets).argmax(axis=1)].sum()
-            count += len(truth)
-            seen += [(truth, logits)] if self.has_several_labels else []
-        if self.has_several_labels:  # Thresholds choose the labels, so the probabilities need only come true.
-            adjustment = min(sorted(ADJUSTMENTS, key=abs), key=lambda adjustment: searches[adjustment].best()[1])
-        else:  # As far towards the rare classes as costs next to no accuracy.
-            adjustment = ADJUSTMENTS[np.argmax(right >= right.max() - max(1, ACCURACY_TO_SPARE * count))]
-        temperature = searches[adjustment].best()[0]
-        self._set_scale(adjustment, temperature)
-        if self.has_several_labels:
-            truth, logits = map(np.concatenate, zip(*seen, strict=True))
-            scores = tf.sigmoid((logits + adjustment * offsets) / temperature).numpy()
-            thresholds = list(map(classification.best_threshold, truth.T, scores.T))
-            self._per_class.thresholds.assign(np.array(thresholds, np.float32))
+        rows = [
+            {"truth": np.asarray(self._targets(batch)) > 0, "fold": batch["fold"], "group": batch["group"]}
+            | self._held_out(batch)
+            for batch in read_val()
+        ]
+        held = content_cache.join(rows)
+        # Each fold is predicted with the choices of the others.
+        folds = [np.flatnonzero(held["fold"] == fold) for fold in np.unique(held["fold"])]
+        parts = []
+        for own in folds:
+            if len(folds) > 1:
+                self._choose(content_cache.take(held, held["fold"] != held["fold"][own[0]]))
+            parts.append(self._predict_held(content_cache.take(held, own)))
+        self._choose(held)
+        return HeldOut(
+            content_cache.take(content_cache.join(parts), np.argsort(np.concatenate(folds))), self._ungrouped(held)
+        )
 
     def measures(self) -> list[Measure]:
         return [
@@ -120,14 +107,58 @@ class PhotoClassifier(Classifier):
     def summarize(self, results: Results) -> Summary:
         return self._summarize_labels(results) if self.has_several_labels else super().summarize(results)
 
+    def _decide(self, logits: tf.Tensor) -> Tensors:
+        own, thresholds = self._per_class, tf.convert_to_tensor(self._per_class.thresholds)
+        logits = (logits + own.adjustment * tf.math.log(tf.convert_to_tensor(own.importance))) / own.temperature
+        probabilities = tf.sigmoid(logits) if self.has_several_labels else tf.nn.softmax(logits)
+        outputs, chosen = {"probabilities": probabilities}, probabilities >= thresholds
+        if not self.has_several_labels:  # A class that reaches its threshold comes first, and then the likeliest.
+            ranks = tf.where(chosen, 1 + probabilities / thresholds, probabilities) if self._least_recall else logits
+            chosen = tf.equal(tf.argmax(ranks, 1, tf.int32)[:, None], tf.range(len(self.schema.classes)))
+        if self.has_several_labels or self._least_recall:
+            outputs["chosen"] = chosen
+        if self.config.operating_point.least_precision:
+            outputs["unsure"] = (
+                tf.reduce_min(tf.where(chosen, probabilities, 1 - probabilities), 1) < own.least_confidence
+            )
+        return outputs
+
+    def _held_out(self, batch: Arrays) -> Arrays:
+        """What the choices are made from. `logits` are [example, head, class]."""
+        task: Any = tasks.find(self.schema)
+        return {"logits": task.logits(batch["probabilities"])[:, None]}
+
+    def _mixed(self, logits: np.ndarray) -> np.ndarray:
+        return logits[:, 0]
+
+    def _predict_held(self, held: Arrays) -> Arrays:
+        return {name: own.numpy() for name, own in self._decide(tf.constant(self._mixed(held["logits"]))).items()}
+
+    def _ungrouped(self, held: Arrays) -> tuple[np.ndarray, Arrays] | None:
+        return None
+
+    def _choose(self, held: Arrays) -> None:
+        own, truth, some = self._per_class, held["truth"], choices.sample(held["truth"])
+        logits, offsets = self._mixed(held["logits"][some]), np.log(own.importance.numpy())
+        self._set_scale(*choices.best_scale(logits, truth[some], offsets, self.has_several_labels))
+        if self.has_several_labels or self._least_recall:
+            scores, thresholds = self._predict_held(held)["probabilities"].T, [choices.NEVER] * truth.shape[1]
+            if self.has_several_labels:
+                thresholds = list(map(classification.best_threshold, truth.T, scores))
+            for label, recall in self._least_recall.items():
+                found = choices.recall_threshold(scores[label, truth[:, label]], held["group"][truth[:, label]], recall)
+                thresholds[label] = min(thresholds[label], found)
+            own.thresholds.assign(np.array(thresholds, np.float32))
+        if precision := self.config.operating_point.least_precision:
+            outputs = self._predict_held(held)
+            scores = outputs["probabilities"]
+            chosen = outputs.get("chosen", scores.argmax(axis=1)[:, None] == np.arange(truth.shape[1]))
+            answers = operating_point.confidence(scores, chosen), (chosen == truth).all(axis=1)
+            own.least_confidence.assign(np.float32([choices.least_confidence(*answers, held["group"], precision)]))
+
     def _set_scale(self, adjustment: float, temperature: float) -> None:
         self._per_class.adjustment.assign(np.array([adjustment], np.float32))
         self._per_class.temperature.assign(np.array([temperature], np.float32))
-
-    def _recovered_logits(self, probabilities: np.ndarray) -> np.ndarray:
-        logits = np.log(np.maximum(probabilities, np.finfo(np.float32).tiny))
-        against = np.log(np.maximum(1 - probabilities, SMALLEST_PROBABILITY)) if self.has_several_labels else 0
-        return np.asarray(logits - against)
 
     def _networks(self) -> dict[str, keras.Model]:
         return {"classifier": self.network(self.schema.shapes["image"], len(self.schema.classes))}

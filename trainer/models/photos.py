@@ -1,119 +1,135 @@
-"""Logistic regression on a frozen backbone's features. Several heads learn side by side, and val picks one."""
+"""Logistic regression on a frozen backbone's features. Several heads learn side by side, and cross-validation picks."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer import backbones
-from trainer.model import FEATURES, Arrays, FrozenFeatureModel, Tensors
+from pipeline.tasks.classification import choices
+from trainer import backbones, views
+from trainer.model import FEATURES, HELD_OUT_BY, Arrays, FrozenFeatureModel, Tensors
+from trainer.models.familiarity import Familiarity
+from trainer.models.linear_heads import Heads
 from trainer.models.photo_classifier import PhotoClassifier
 
-# Each penalty is tried on the features as they are, and on features whitened halfway, which suits classes that
-# differ in small things. These are the powers of a direction's variance that it is divided by.
-WHITENINGS = (0, 0.25)
-VARIANCE_FLOOR = 0.3  # Of the mean variance. It keeps whitening from blowing up directions that hold only noise.
-
-
-class _Heads(keras.layers.Layer):
-    """Linear heads over whitened features, in which one learning rate suits every direction."""
-
-    def __init__(self, width: int, heads: int, classes: int) -> None:
-        super().__init__(dtype="float32", name="heads")  # TensorFlow cannot export a name that starts with "_".
-
-        def zeros(name: str, *shape: int, trainable: bool = False) -> Any:
-            return self.add_weight(name=name, shape=shape, initializer="zeros", trainable=trainable)
-
-        self.kernel = zeros("kernel", width, heads, classes, trainable=True)
-        self.bias = zeros("bias", heads, classes, trainable=True)
-        self.mean, self.whitening = zeros("mean", width), zeros("whitening", width, width)
-        self.penalties = zeros("penalties", width, heads)
-        self.choice, self.examples = zeros("choice", heads), zeros("examples", 1)
-        self.built = True
-
-    def all_logits(self, features: tf.Tensor) -> tf.Tensor:
-        """[batch, head, class]"""
-        width, heads, classes = self.kernel.shape
-        centred, kernel = features - self.mean, tf.reshape(self.kernel, (width, heads * classes))
-        whitening = tf.convert_to_tensor(self.whitening)
-        is_narrow = heads * classes < (features.shape[0] or 0)  # Whichever order multiplies less.
-        logits = centred @ (whitening @ kernel) if is_narrow else centred @ whitening @ kernel
-        return tf.reshape(logits, (-1, heads, classes)) + self.bias
-
-    def chosen_logits(self, features: tf.Tensor) -> tf.Tensor:
-        choice = tf.convert_to_tensor(self.choice)[:, None]
-        whitened = (features - self.mean) @ tf.convert_to_tensor(self.whitening)
-        return whitened @ tf.reduce_sum(choice * self.kernel, axis=1) + tf.reduce_sum(choice * self.bias, axis=0)
-
-    def penalty(self) -> tf.Tensor:
-        """[head]. It is a prior, so it weighs less as the examples grow in number."""
-        squares = tf.reduce_sum(tf.square(tf.convert_to_tensor(self.kernel)), axis=2)
-        return tf.reduce_sum(squares * self.penalties, axis=0) / (2 * tf.convert_to_tensor(self.examples))
+# Each penalty is tried on the pooled features as they are, and whitened halfway, which suits classes that differ in
+# small things. These are the powers of a direction's variance that it is divided by.
+WHITENINGS = {"heads": (0, 0.25), "four_block_heads": (0.25,)}
+FOUR_BLOCK_RANK = 384
 
 
 class Photos(PhotoClassifier, FrozenFeatureModel):
+    sample_examples = 2048
+
     def network(self, image_shape: tuple[int, ...], class_count: int) -> keras.Model:
-        return backbones.load(self.settings.backbone, image_shape)
+        return backbones.load(self.settings.backbone, image_shape, four_blocks=self.settings.four_blocks)
 
     def frozen_features(self, pictures: tf.Tensor) -> tf.Tensor:
         return self.networks["backbone"](pictures, training=False)
 
     @property
     def feature_width(self) -> int:
-        return int(self._heads.mean.shape[0])
+        return int(self._heads[-1].mean.shape[0])
+
+    def pooled(self, features: np.ndarray) -> np.ndarray:
+        return features[: self._heads[0].mean.shape[0]]
 
     def initialize(self, sample: Arrays) -> None:
-        features = sample[FEATURES].astype(np.float64)
-        mean = features.mean(axis=0)
-        variances, directions = np.linalg.eigh((features - mean).T @ (features - mean) / len(features))
-        variances = np.maximum(variances, 1e-12)
-        floored = variances + VARIANCE_FLOOR * variances.mean()
-        # A head's penalty is on the weights that it would have over features of its own whitening and of length 1.
-        penalties = [
-            penalty * floored ** (2 * power - 1) * np.sum(variances * floored ** (-2 * power))
-            for power in WHITENINGS
-            for penalty in self.settings.penalties
-        ]
-        heads = self._heads
-        for weight, value in (
-            (heads.mean, mean),
-            (heads.whitening, directions / np.sqrt(floored)),
-            (heads.penalties, np.transpose(penalties)),
-            (heads.choice, np.eye(len(penalties))[len(self.settings.penalties) // 2]),  # Unless val picks another.
-        ):
-            weight.assign(value.astype(np.float32))
+        for heads, powers in zip(self._heads, WHITENINGS.values(), strict=False):
+            heads.initialize(sample[FEATURES], powers, self.settings.penalties)
+        count = self._heads[0].choice.shape[0]
+        self._heads[0].choice.assign(np.eye(count, dtype=np.float32)[len(self.settings.penalties) // 2])
+        if self._familiarity:
+            self._familiarity.initialize(sample[FEATURES], self._folds(sample))
 
     def weigh_classes(self, counts: np.ndarray, examples: int) -> None:
         super().weigh_classes(counts, examples)
-        self._heads.examples.assign(np.array([examples], np.float32))
+        for heads in self._heads:
+            heads.examples.assign(np.array([examples], np.float32))
+
+    def cold_weights(self) -> list[Any]:
+        """Weights that have seen a fold's examples would flatter its score. Only the pooled heads carry over."""
+        first, others = self._heads[0], filter(None, [*self._heads[1:], self._familiarity])
+        copies = [first.fold_kernel, first.fold_bias] if first.has_copies else []
+        return [*copies, *(weight for layer in others for weight in layer.weights)]
 
     def losses(self, batch: Tensors) -> Tensors:
-        losses = self._weighted_losses(batch, self._heads.all_logits(batch[FEATURES]))
-        return {"loss": tf.reduce_mean(tf.reduce_mean(losses, axis=0) + self._heads.penalty())}
+        logits = self._all_logits(batch[FEATURES])
+        _, copies, heads, classes = logits.shape
+        losses = self._weighted_losses(batch, tf.reshape(logits, (-1, copies * heads, classes)))
+        losses = tf.reshape(losses, (-1, copies, heads))
+        if self.settings.folds:
+            losses *= 1 - tf.pad(batch[HELD_OUT_BY], ((0, 0), (1, 0)))[:, :, None]
+        penalties = tf.concat([own.penalty() for own in self._heads], 1)
+        return {"loss": tf.reduce_mean(tf.reduce_mean(losses, axis=0) + penalties)}
+
+    def predict(self, inputs: tf.Tensor) -> Tensors:
+        seen = self.config.evaluate.test_time_augmentation
+        features = inputs if self.takes_features else views.averaged(self.frozen_features, inputs, seen)
+        outputs = self._decide(sum(own.chosen_logits(features) for own in self._heads))
+        if self._familiarity:
+            outputs["unfamiliar"] = self._familiarity.is_unfamiliar(self._familiarity.distances(features))
+        return outputs
 
     def calibrated_weights(self) -> list[Any]:
-        return [self._heads.choice, *super().calibrated_weights()]
-
-    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> None:
-        """By the loss, which a small val measures far better than it does accuracy."""
-        totals = np.zeros(self._heads.choice.shape[0])
-        for batch in read_val():
-            totals += self._weighted_losses(batch, self._heads.all_logits(tf.constant(batch[FEATURES]))).numpy().sum(0)
-        self._heads.choice.assign(np.eye(len(totals), dtype=np.float32)[totals.argmin()])
-        super().calibrate(read_val)
+        limits = [self._familiarity.limits] if self._familiarity else []
+        return [*(own.choice for own in self._heads), *limits, *super().calibrated_weights()]
 
     def _networks(self) -> dict[str, keras.Model]:
-        shape, classes = self.schema.shapes[self.schema.input_field], len(self.schema.classes)
-        frozen = {} if self.takes_features else {"backbone": self.network(shape, classes)}
-        width = shape[0] if self.takes_features else frozen["backbone"].output_shape[-1]
-        self._heads = _Heads(width, len(WHITENINGS) * len(self.settings.penalties), classes)
-        return {**frozen, "heads": self._heads}
+        settings, shape, classes = self.settings, self.schema.input.shape, len(self.schema.classes)
+        networks = {} if self.takes_features else {"backbone": self.network(shape, classes)}
+        width = shape[0] if self.takes_features else networks["backbone"].output_shape[-1]
+        pooled = backbones.pooled_width(settings.backbone) if settings.four_blocks else width
+        sizes = [(pooled, pooled), (width, min(FOUR_BLOCK_RANK, width // 2))][: 1 + settings.four_blocks]
+        self._heads = [
+            Heads(*size, len(powers) * len(settings.penalties), classes, settings.folds and settings.folds + 1)
+            for size, powers in zip(sizes, WHITENINGS.values(), strict=False)
+        ]
+        examples = settings.familiar_examples
+        self._familiarity = Familiarity(width, pooled, examples, settings.folds) if examples else None
+        networks |= dict(zip(WHITENINGS, self._heads, strict=False))
+        return networks | ({"familiarity": self._familiarity} if self._familiarity else {})
 
-    def _predicted_logits(self, inputs: tf.Tensor) -> tf.Tensor:
-        """The heads are linear, so stored features that are a mean over the views give the mean of their logits."""
-        return self._logits(inputs, training=False) if self.takes_features else super()._predicted_logits(inputs)
+    def _all_logits(self, features: tf.Tensor) -> tf.Tensor:
+        """[batch, copy, head, class]"""
+        return tf.concat([own.all_logits(features) for own in self._heads], 2)
 
-    def _logits(self, images: tf.Tensor, *, training: bool) -> tf.Tensor:
-        return self._heads.chosen_logits(images if self.takes_features else self.frozen_features(images))
+    def _folds(self, batch: Arrays) -> np.ndarray | None:
+        return batch[HELD_OUT_BY][:, :-1] if self.settings.folds else None
+
+    def _held_out(self, batch: Arrays) -> Arrays:
+        features, folds = tf.constant(batch[FEATURES]), self._folds(batch)
+        logits = self._all_logits(features).numpy()
+        copies = np.zeros(len(logits), int) if folds is None else folds.argmax(axis=1) + folds.any(axis=1)
+        held = {"logits": logits[np.arange(len(logits)), copies]}
+        if folds is not None:
+            held |= {"ungrouped": logits[:, -1].copy(), "is_ungrouped": batch[HELD_OUT_BY][:, -1] > 0}
+        if self._familiarity:
+            held["distances"] = self._familiarity.distances(features, folds).numpy()
+        return held
+
+    def _mixed(self, logits: np.ndarray) -> np.ndarray:
+        return choices.mixed(logits, np.concatenate([own.choice.numpy() for own in self._heads]))
+
+    def _predict_held(self, held: Arrays) -> Arrays:
+        outputs = super()._predict_held(held)
+        if self._familiarity:
+            outputs["unfamiliar"] = self._familiarity.is_unfamiliar(tf.constant(held["distances"])).numpy()
+        return outputs
+
+    def _ungrouped(self, held: Arrays) -> tuple[np.ndarray, Arrays] | None:
+        if not len(rows := np.flatnonzero(held.get("is_ungrouped", ()))):
+            return None
+        return rows, self._predict_held(
+            {name: own[rows] for name, own in held.items()} | {"logits": held["ungrouped"][rows]}
+        )
+
+    def _choose(self, held: Arrays) -> None:
+        some, importance = choices.sample(held["truth"]), self._per_class.importance.numpy()
+        mix = choices.best_mix(held["logits"][some], held["truth"][some], importance, self.has_several_labels)
+        for heads, own in zip(self._heads, np.split(mix, [self._heads[0].choice.shape[0]]), strict=False):
+            heads.choice.assign(own)
+        if self._familiarity:
+            self._familiarity.choose_limits(held["distances"])
+        super()._choose(held)

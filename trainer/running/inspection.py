@@ -17,10 +17,11 @@ import numpy as np
 from absl import flags
 
 from configs.errors import InputError
-from pipeline.artifacts import exports, pretrained, profiles, resolved_config
+from pipeline.artifacts import evaluations, exports, pretrained, profiles, resolved_config
 from pipeline.artifacts.saved_run import SavedRun
 from pipeline.console import command
 from pipeline.dataset import Dataset
+from pipeline.files import storage
 from pipeline.files.content_cache import Cache
 from pipeline.preparation import profiling
 from pipeline.schema import Schema
@@ -45,15 +46,17 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
     if saved is None:
         raise InputError(f"{values.model_dir} holds no run. Check --model_dir.")
     config = resolved_config.read(values.resolved_config).config if values.resolved_config else saved.config
+    dataset = dataset.seen_by(config.model)
     load_tensorflow()
-    from trainer.evaluating import comparison, predictions
+    from trainer.evaluating import comparison, descriptions, held_out, predictions
     from trainer.evaluating.chosen_model import load_chosen
     from trainer.evaluating.loaded_export import loaded
     from trainer.exporting import export_check
     from trainer.inputs import batches
     from trainer.learning.built_model import BuiltModel
     from trainer.model import FrozenFeatureModel
-    from trainer.running.frozen_features import open_features, pixel_recipe, writable_places
+    from trainer.running.extraction import pixel_recipe
+    from trainer.running.frozen_features import open_features, writable_places
 
     built = host = load_chosen(values.model_dir, config, saved.schema)[0]
     split, features, weights = values.split, None, pretrained.digest_for(config, values.model_dir)
@@ -70,7 +73,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         }
 
         def predictor(folder: str, schema: Schema, predict: Any, **inputs: Any) -> predictions.Predictor:
-            recipe = [exports.content_digest(folder), pixel_recipe(dataset.schema), sorted(host.task.outputs)]
+            recipe = [exports.content_digest(folder), pixel_recipe(dataset.schema), sorted(host.task.compared_outputs)]
             root = writable_places(dataset, values.model_dir)[1]
             cache = Cache(root, "predictions", recipe, posixpath.basename(values.model_dir))
             return predictions.Predictor(schema, cache, predict, **inputs)
@@ -81,7 +84,9 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             features = open_features(built.model, dataset, splits, weights, values.model_dir, True, judged={split})
             host = BuiltModel(config, features.schema)
             host.load(built.values())
-            own = predictor(values.export_dir, saved.schema, host.predict_stored, features=features)
+            path = storage.join(values.model_dir, evaluations.OUT_OF_FOLD)
+            known = held_out.known(path, dataset, split, None) if dataset.stored_as(split) != split else {}
+            own = predictor(values.export_dir, saved.schema, host.predict_stored, features=features, out_of_fold=known)
             if config.gate.compare:  # Kept for when this model is the served one.
                 collections.deque(own.on(host, dataset, split, np.arange(dataset.count(split)), keeps=True), 0)
         else:
@@ -92,9 +97,14 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         if values.served_dir:
             profile = values.served_profile and profiles.Profile.load(values.served_profile)
             seen = None
+            path = storage.join(values.served_dir, exports.OUT_OF_FOLD)
+            known = (
+                held_out.known(path, dataset, split, descriptions.groups(dataset, split)) if split != "train" else {}
+            )
             if profile:
-                both = [profile, own_profile] if saved.warm_start else [profile]
-                seen = np.concatenate([profiling.seen_rows(own, dataset, split) for own in both])
+                seen = np.setdiff1d(profiling.seen_rows(profile, dataset, split), np.array(list(known), int))
+                if saved.warm_start and not dataset.is_cross_validated:  # The folds' heads start cold.
+                    seen = np.union1d(seen, profiling.seen_rows(own_profile, dataset, split))
             originals = np.load(values.served_inputs, mmap_mode="r") if values.served_inputs else None
             export = functools.cache(lambda: stack.enter_context(loaded(values.served_dir)))
             try:
@@ -103,7 +113,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
                 def serve(inputs: np.ndarray) -> Any:
                     return export().serve(predictions.as_it_takes(inputs, schema))
 
-                served = predictor(values.served_dir, schema, serve, originals=originals)
+                served = predictor(values.served_dir, schema, serve, originals=originals, out_of_fold=known)
                 found = comparison.compare(host, dataset, split, served, own, seen)
                 result["comparison"] = found | {"version": posixpath.basename(values.served_dir)}
             except (predictions.IncomparableError, InputError) as error:

@@ -16,7 +16,7 @@ from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from pipeline.formats import charts
 from trainer.engines.base import Engine
-from trainer.evaluating import calibration, galleries
+from trainer.evaluating import calibration
 from trainer.evaluating.evaluation import Evaluation, Evaluator
 from trainer.exporting import export
 from trainer.inputs import batches
@@ -56,11 +56,12 @@ class Run:
         # `whole` is what is exported. `host` is what learns, and `fed` what it learns from.
         self.whole = self.host = BuiltModel(config, dataset.schema)
         self.fed = judged = dataset
-        self._lists_suspects = False
+        self._lists_suspects, is_own_data = False, saved is None or saved.data_digest == dataset.content_digest
+        if dataset.manifest.get("cross_validated") and "val" not in dataset.splits:
+            log.warning("This dataset was prepared for cross-validation, and has no val. Prepare it with this config.")
         is_test_left = "test" in dataset.splits and split != "test"
         self._closes_with_test = config.evaluate.closing_test and request.mode == "all" and is_test_left
         if backbone and isinstance(self.whole.model, FrozenFeatureModel):
-            is_own_data = saved is None or saved.data_digest == dataset.content_digest
             self._lists_suspects = tasks.find(dataset.schema).finds_suspects and is_own_data
             needs_train = request.trains or self._lists_suspects
             wanted = {split, "val", "train" if needs_train else split, "test" if self._closes_with_test else split}
@@ -72,7 +73,15 @@ class Run:
                 judged = open_features(self.whole.model, *place, judged=wanted)
             self.host = BuiltModel(config, self.fed.schema)
         self.recipe = dataclasses.replace(recipe, schema=self.fed.schema)
-        self.evaluator = Evaluator(self.host, engine, judged, request.model_dir, split, request.evaluation_batch_size)
+        self.evaluator = Evaluator(
+            self.host,
+            engine,
+            (judged, dataset),
+            request.model_dir,
+            split,
+            request.evaluation_batch_size,
+            is_own_data=is_own_data,
+        )
 
     def train_as_trial(self, claim_model_dir: Callable[[], Callable[[], None]]) -> None:
         """However it ends, trial.json says so. It is not exported, and never sees the test split."""
@@ -135,9 +144,9 @@ class Run:
             for line in result.text:
                 log.info("%s", line)
             if self._closes_with_test:
-                self.evaluator.score_test(step, self.dataset)
+                self.evaluator.score_test(step)
             if self._lists_suspects:
-                galleries.write_suspects(self.host, self.fed, self.dataset, model_dir)
+                self.evaluator.list_suspects()
         log.info("Run: %s", model_dir)
         if and_export:
             with run_files.timed(model_dir, "export"):
@@ -153,15 +162,17 @@ class Run:
         step = int(state[STEP_KEY])
         state.clear()
         calibration.restore(self.host, self.request.model_dir, step)
-        return self.evaluator.conclude(step, self.dataset)
+        return self.evaluator.conclude(step)
 
     def _initial_state(self) -> State:
         """Weights only: an engine starts the optimizers' slots at zero."""
-        count = max(1, SAMPLE_BYTES // self.fed.schema.example_bytes)
+        count = max(1, SAMPLE_BYTES // self.fed.schema.example_bytes, self.host.model.sample_examples)
         sample = batches.to_floats(next(batches.in_batches(self.fed, "train", count)), self.fed.schema)
         self.host.model.initialize({name: value.numpy() for name, value in sample.items()})
         if self.request.warm_start:
-            self.host.load(warm_weights(self.host.values(), self.request.warm_start))
+            fresh, cold = self.host.values(), self.host.by_key(self.host.model.cold_weights()) | self.host.calibrated
+            warm = warm_weights({key: fresh[key] for key in fresh if key not in cold}, self.request.warm_start)
+            self.host.load(fresh | warm)
         if counts := self.dataset.manifest["statistics"]["class_counts"].get("train"):
             classes = self.dataset.schema.classes
             self.host.model.weigh_classes(np.array([counts[name] for name in classes]), self.dataset.count("train"))

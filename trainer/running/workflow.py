@@ -84,7 +84,8 @@ def _open_dataset(request: Request) -> Dataset:
             f"{request.model_dir} was trained on other data: data_dir was {saved.data_dir}, and {dataset.folder} "
             f"now holds different examples. Use the original data, or another {flag('model_dir')} with --warm_start."
         )
-    return dataset
+    is_own_data = saved is None or dataset.content_digest == saved.data_digest
+    return dataset.seen_by(request.config.model) if is_own_data else dataset
 
 
 def _check_warm_start(folder: str) -> None:

@@ -63,9 +63,12 @@ def quality(subject: Subject) -> Answer:
     result, sentences = against_baseline(subject), []
     if evaluation.split == "train":
         sentences.append("It was scored on its own training examples, which says nothing about new ones.")
+    sentences += [evaluation.flattery] * bool(evaluation.ungrouped)
     if result == "is within noise of" and evaluation.p_value is not None:
         sentences.append("Its predictions, dealt to the examples at random, could fit them as well.")
-    if metric != subject.metric:
+    if metric != subject.metric and evaluation.targets:
+        sentences.append(f"Its operating point gives up {subject.metric} on purpose, so {metric} decides.")
+    elif metric != subject.metric:
         sentences.append(f"{subject.metric} can tell neither it nor the baseline from the truth, so {metric} decides.")
     sentences += _against_the_input(subject, evaluation)
     if (test := subject.closing_test) and metric in test.metrics:

@@ -11,7 +11,7 @@ from pipeline.console import messages
 from pipeline.files import storage
 from pipeline.formats import charts
 from pipeline.preparation import data_warnings
-from pipeline.preparation.summary import PREVIEW
+from pipeline.preparation.summary import PREVIEW, SIBLINGS
 from pipeline.release.report import advice, curves, earlier, overview, searching, tables
 from pipeline.release.report.album import Album
 from pipeline.release.report.subjects import Subject
@@ -58,6 +58,7 @@ def _parts(subject: Subject) -> dict[str, Any]:
         "serving": overview.serving(subject),
         "is_unfinished": bool(subject.outcome and subject.outcome.status in overview.UNFINISHED),
         "data_warnings": list(data_warnings.find(subject.dataset)) if subject.dataset else [],
+        "of_siblings": subject.dataset and data_warnings.of_siblings(subject.dataset),
         "classes": tables.classes(subject),
         "formats": tables.formats(subject),
         "curve": curves.validation(subject),
@@ -70,6 +71,10 @@ def _parts(subject: Subject) -> dict[str, Any]:
     }
     if evaluation:
         parts["metrics"], parts["slices"] = tables.metrics(subject, evaluation), tables.slices(subject, evaluation)
+        parts["trade_offs"] = [
+            charts.Chart(own.title, own.across, own.points, marked=own.marked, counts=False)
+            for own in evaluation.curves
+        ]
         parts["confused"] = tables.confused(evaluation)
         parts["reliability"] = evaluation.calibration and curves.reliability(evaluation.calibration)
     return parts | {"steps": advice.next_steps(subject)}  # Last, when every corrupt file is known.
@@ -78,7 +83,7 @@ def _parts(subject: Subject) -> dict[str, Any]:
 def _pictures(subject: Subject, album: Album) -> dict[str, Any]:
     """In the order of their claim to the room that there is."""
     run, evaluation, dataset = subject.folders.run, subject.evaluation, subject.dataset
-    parts: dict[str, Any] = {"mistakes": None, "suspects": None, "sheets": [], "preview": None}
+    parts: dict[str, Any] = {"mistakes": None, "suspects": None, "sheets": []}
     if run and evaluation and subject.saved:
         galleries = {
             "mistakes": subject.read(evaluations.read_mistakes, run, evaluation.split),
@@ -87,8 +92,9 @@ def _pictures(subject: Subject, album: Album) -> dict[str, Any]:
         for name, gallery in galleries.items():
             parts[name] = gallery and {"total": gallery.total, "cases": album.cases(gallery, subject.saved.schema)}
         parts["sheets"] = album.of_run(run)
-    if dataset and storage.is_file(path := storage.join(dataset.folder, PREVIEW)):
-        parts["preview"] = album.sheet("Training examples", path)
+    for name, file, title in (("siblings", SIBLINGS, "Siblings"), ("preview", PREVIEW, "Training examples")):
+        path = dataset and storage.join(dataset.folder, file)
+        parts[name] = album.sheet(title, path) if path and storage.is_file(path) else None
     return parts
 
 

@@ -44,7 +44,7 @@ def metrics(subject: Subject, evaluation: Evaluation) -> Table:
 
     by_class = {f"{family}/{name}" for family in _families(subject, evaluation) for name in _classes(subject)}
     names = [*evaluation.headline, *(name for name in evaluation.metrics if "/" in name and name not in by_class)]
-    columns = {f"This model, on {evaluation.split}": [score(evaluation, name) for name in names]}
+    columns = {f"This model, {evaluation.method}": [score(evaluation, name) for name in names]}
     if subject.closing_test:
         columns["On test"] = [score(subject.closing_test, name) for name in names]
     for baseline, values in evaluation.baselines.items():

@@ -1,6 +1,6 @@
 """Measures of a classifier over a whole split. `truth` and `chosen` are booleans, [example, class]."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -11,12 +11,17 @@ from pipeline.tasks.base import Arrays, Measure
 UNDECIDED = 0.5
 
 
+def predicted_class(outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+    """With one label an image: the likeliest, unless an operating point has chosen."""
+    return np.asarray(outputs.get("chosen", outputs["probabilities"]).argmax(axis=1))
+
+
 class OneLabel(Measure):
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes
 
     def keep(self, batch: Arrays) -> Arrays:
-        return {"label": batch["label"], "predicted": batch["probabilities"].argmax(axis=1)}
+        return {"label": batch["label"], "predicted": predicted_class(batch)}
 
     def values(self, kept: Arrays) -> dict[str, float]:
         hits, true, chosen = counts.by_class(kept["label"], kept["predicted"], len(self._classes))

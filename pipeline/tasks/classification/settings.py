@@ -1,6 +1,6 @@
 """The `model` section of each classifier."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
@@ -39,13 +39,20 @@ class PhotoClassifier(ModelSettings):
 
 class Photos(PhotoClassifier):
     penalties: Fixed[Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1, max_length=8)]] = (0.2, 0.04, 0.008)
+    four_blocks: Fixed[bool] = True
+    folds: Fixed[Literal[0, 2, 3, 4, 5, 6, 7, 8, 9, 10]] = 5
+    familiar_examples: Fixed[Annotated[int, Field(ge=0, le=16_384)]] = 2048
 
-    implementation, has_frozen_features = "photos:Photos", True
+    implementation, has_frozen_features, summarizes_images = "photos:Photos", True, True
     tuned = (
         "main",
         "model.class_balance=float:0:1",
         "model.penalties=choice:[5,1,0.2],[0.2,0.04,0.008],[0.008,0.0016,0.0003]",
     )
+
+    @property
+    def fold_count(self) -> int:
+        return self.folds
 
 
 class PhotosFinetune(PhotoClassifier):

@@ -1,19 +1,20 @@
 """What the variants of classification share. All of it works on flags, [example, class]."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from configs.schema import Config
 from pipeline.artifacts.evaluations import Calibration, ClassScore, ConfidenceBin, ConfusedPair
 from pipeline.artifacts.metric_text import Meaning, share
-from pipeline.fields import Image, Numbers, by_class
+from pipeline.fields import Flag, Image, Labels, Numbers, by_class
 from pipeline.formats.cells import escaped
 from pipeline.schema import Schema
 from pipeline.statistics import counts, intervals
 from pipeline.tasks.base import Arrays, Bar, Baseline, Batches, Presentation, Suspect, Task
-from pipeline.tasks.classification import settings
+from pipeline.tasks.classification import operating_point, settings, suspects
 
 MOST_PAIRS, CONFIDENCE_BINS, SHOWN_CLASSES = 10, 10, 10
 
@@ -56,11 +57,11 @@ class Classification(Task):
         """One input's headline, and its first cells in predictions.csv."""
         raise NotImplementedError
 
-    def ridge(self, read: Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]) -> Any:
-        raise NotImplementedError
+    def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log(np.maximum(probabilities, np.finfo(np.float32).tiny)))
 
-    def doubt(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        """The probability that each example's label is wrong."""
+    def doubt(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probability that each example's label is wrong, and the flags to suggest."""
         raise NotImplementedError
 
     @property
@@ -78,7 +79,9 @@ class Classification(Task):
 
     def baselines(self, split: Batches, train_sample: Batches) -> dict[str, Baseline]:
         """Classes are counted in the split itself, so that no constant prediction can beat the baseline."""
-        return {"the majority class": dict.fromkeys(self.scores, self.shares(split))}
+        shares = self.shares(split)
+        chosen = dict.fromkeys(self.outputs_like(Labels), np.arange(len(shares)) == shares.argmax())
+        return {"the majority class": dict.fromkeys(self.scores, shares) | chosen}
 
     def shares(self, split: Batches) -> np.ndarray:
         return counts.mean_row(({"flags": self.flags(batch)} for batch in split()), "flags")
@@ -86,10 +89,16 @@ class Classification(Task):
     def keep(self, batch: Arrays) -> Arrays:
         if not self.has_probabilities:
             return {}
-        return {"truth": self.flags(batch), "chosen": self.choose(batch), "probabilities": batch["probabilities"]}
+        kept = {name: batch[name] for name in ("probabilities", *self.outputs_like(Flag)) if name in batch}
+        return kept | {"truth": self.flags(batch), "chosen": self.choose(batch)}
 
     def cells(self, kept: Arrays, row: int) -> dict[str, Any]:
         return {"truth": self.spell(kept["truth"][row]), "prediction": self.spell(kept["chosen"][row])} if kept else {}
+
+    def output_cells(self, kept: Arrays, row: int) -> dict[str, Any]:
+        names = (f"p({escaped(name)})" for name in self.schema.classes)
+        cells = dict(zip(names, kept["probabilities"][row], strict=True)) if kept else {}
+        return cells | dict(self.plain_cells({name: kept[name][row] for name in self.outputs_like(Flag) if kept}))
 
     def missed_classes(self, kept: Arrays) -> dict[str, int]:
         if not kept:
@@ -97,34 +106,34 @@ class Classification(Task):
         rows = zip(self.schema.classes, kept["truth"].sum(0), (kept["truth"] & kept["chosen"]).any(0), strict=True)
         return {name: int(count) for name, count, is_found in rows if count and not is_found}
 
-    def findings(self, kept: Arrays, groups: np.ndarray | None) -> dict[str, Any]:
+    def findings(self, kept: Arrays, groups: np.ndarray | None, config: Config) -> dict[str, Any]:
         if not kept:
             return {}
         columns = zip(self.schema.classes, kept["truth"].T, kept["chosen"].T, strict=True)
         scores = [_class_score(*column, groups) for column in columns]
-        return {"classes": scores, "confused": self._confused(kept), "calibration": _calibration(*self.claims(kept))}
+        point, calibration = (config.operating_point, self.schema.classes), _calibration(*self.claims(kept))
+        return {
+            "classes": scores,
+            "confused": self._confused(kept),
+            "calibration": calibration,
+            "targets": list(
+                operating_point.targets(kept, np.arange(len(kept["truth"])) if groups is None else groups, *point)
+            ),
+            "curves": list(operating_point.curves(kept, *point)) if calibration else [],
+        }
 
     def translate(self, name: str, batch: np.ndarray, theirs: Schema) -> np.ndarray:
         if name == "probabilities" and self.has_probabilities:
             return by_class(batch, theirs.classes, self.schema.classes)
         return super().translate(name, batch, theirs)
 
-    def suspects(self, read: Callable[[str], Iterable[Arrays]], splits: Sequence[str]) -> Iterator[Suspect]:
-        """Test is judged by the other splits, and teaches nothing."""
-
-        def pairs(split: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            return ((batch[self.schema.input_field].astype(np.float64), self.flags(batch)) for batch in read(split))
-
-        ridge = self.ridge(lambda: (pair for split in splits if split != "test" for pair in pairs(split)))
-        for split in splits:
-            first = 0
-            for features, truth in pairs(split):
-                probabilities = ridge.probabilities(features, truth, was_fitted=split != "test")
-                doubts, suggested = self.doubt(probabilities, truth), self.choose({"probabilities": probabilities})
-                for row in np.flatnonzero((doubts > 0.5) & (suggested != truth).any(axis=1)).tolist():
-                    labels = self.spell(truth[row]), self.spell(suggested[row])
-                    yield Suspect(float(doubts[row]), split, first + row, *labels)
-                first += len(truth)
+    def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
+        logits, truth, cases = suspects.by_group(self.logits(kept["probabilities"]), kept["truth"], groups)
+        scores, suggested = self.doubt(logits, truth)
+        for row in np.flatnonzero(scores[cases] >= suspects.LEAST_SCORE).tolist():
+            yield Suspect(
+                float(scores[cases[row]]), row, self.spell(truth[cases[row]]), self.spell(suggested[cases[row]])
+            )
 
     def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
         if not self.has_probabilities:
@@ -150,10 +159,14 @@ class Classification(Task):
             for label, mark in zip(shown, marks, strict=True)
         ]
         explained = {"class_name", "class_names", "classes", "label", "probabilities"}
-        explained |= set(self.outputs_like(self.truth_type))
+        explained |= {*self.outputs_like(self.truth_type), *self.outputs_like(Labels)}
         cells += [(f"p({escaped(name)})", f"{value:.6f}") for name, value in zip(classes, probabilities, strict=True)]
         cells += self.plain_cells({name: value for name, value in outputs.items() if name not in explained})
-        return Presentation(headline, bars, [cells], frozenset(explained))
+        if outputs.get(operating_point.UNSURE):
+            headline = f"Unsure; perhaps {headline}"
+        if outputs.get("unfamiliar"):
+            headline = f"Unfamiliar: this is unlike the training images, so don't rely on “{headline}”"
+        return Presentation(headline, bars, [cells], frozenset({*explained, *self.outputs_like(Flag)}))
 
     def _confused(self, kept: Arrays) -> list[ConfusedPair]:
         """A pair is a class that was missed, and one that was wrongly given to the same example."""

@@ -1,18 +1,20 @@
 """Where one label an image differs from several."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from configs.schema import Data
+from pipeline.artifacts.evaluations import Metrics
 from pipeline.fields import Field, Image, Label, Labels
 from pipeline.formats.cells import as_text, escaped
 from pipeline.statistics import counts, randomization
 from pipeline.statistics.differences import Series
 from pipeline.tasks.base import Arrays, Baseline, Batches
 from pipeline.tasks.classification import metrics, suspects
+from pipeline.tasks.classification.operating_point import UNSURE
 from pipeline.tasks.classification.task import Classification
 
 
@@ -30,19 +32,23 @@ class SingleLabel(Classification):
         return np.asarray(batch["label"][:, None] == np.arange(len(self.schema.classes)))
 
     def choose(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
-        return self.flags({"label": outputs["probabilities"].argmax(axis=1)})
+        return self.flags({"label": metrics.predicted_class(outputs)})
 
     def spell(self, flags: np.ndarray) -> str:
         return self.schema.classes[flags.argmax()]
 
     def claims(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        return kept["probabilities"].max(axis=1), (kept["truth"] & kept["chosen"]).any(axis=1)
+        return kept["probabilities"][kept["chosen"]], kept["truth"][kept["chosen"]]
 
     def agreements(self, kept: Arrays, sketches: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(kept["chosen"], kept["truth"])] if kept else []
 
     def cells(self, kept: Arrays, row: int) -> dict[str, Any]:
-        return super().cells(kept, row) | {"confidence": kept["probabilities"][row].max()} if kept else {}
+        return (
+            super().cells(kept, row) | {"confidence": kept["probabilities"][row, kept["chosen"][row].argmax()]}
+            if kept
+            else {}
+        )
 
     def mistakes(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
         return (~self.claims(kept)[1], self.claims(kept)[0]) if kept else None
@@ -59,20 +65,35 @@ class SingleLabel(Classification):
         named = {"shared": "among", "shared_as_answered": "freely"}
         return {name: ("accuracy", Series.mean_of(kept[column])) for name, column in named.items()}
 
-    def ridge(self, read: Callable[[], Iterable[suspects.Batch]]) -> suspects.Ridge:
-        return suspects.Ridge(read)
+    def deciding_metric(self, ranking_metric: str, own: Metrics, baseline: Metrics) -> str:
+        """An operating point gives up accuracy on purpose."""
+        return "balanced_accuracy" if "chosen" in self.outputs and "balanced_accuracy" in own else ranking_metric
 
-    def doubt(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return np.asarray(1 - probabilities[truth])
+    @property
+    def compared_outputs(self) -> list[str]:
+        """Without an operating point, for the same reason."""
+        return [name for name in super().compared_outputs if name != "chosen"]
+
+    def doubt(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        others = np.where(truth, -np.inf, logits)
+        return suspects.chance_wrong(logits, truth), self.flags({"label": others.argmax(axis=1)})
 
     def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
         if added := super().served_outputs(predictions, tf):
-            label = tf.argmax(predictions["probabilities"], axis=1)
-            added |= {"label": label, "class_name": tf.gather(list(self.schema.classes), label)}
+            label = tf.argmax(tf.cast(predictions.get("chosen", predictions["probabilities"]), tf.float32), axis=1)
+            name = tf.gather(list(self.schema.classes), label)
+            added |= {
+                "label": label,
+                "class_name": tf.where(predictions[UNSURE], UNSURE, name) if UNSURE in predictions else name,
+            }
         return added
 
     def summarize(self, outputs: Mapping[str, Any], chosen: list[str]) -> tuple[str, list[tuple[str, str]]]:
-        return chosen[0], [("class", as_text(chosen[0])), ("probability", f"{outputs['probabilities'].max():.6f}")]
+        probability = outputs["probabilities"][self.schema.classes.index(chosen[0])]
+        return chosen[0], [
+            ("class", UNSURE if outputs.get(UNSURE) else as_text(chosen[0])),
+            ("probability", f"{probability:.6f}"),
+        ]
 
 
 class MultiLabel(Classification):
@@ -126,11 +147,16 @@ class MultiLabel(Classification):
 
         return {"shared": ("mean_average_precision", Series(of, width=2 * truth.shape[1]))}
 
-    def ridge(self, read: Callable[[], Iterable[suspects.Batch]]) -> suspects.Ridge:
-        return suspects.MultiLabelRidge(read)
+    def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.asarray(super().logits(probabilities) - np.log(np.maximum(1 - probabilities, 1e-7)))
 
-    def doubt(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return np.asarray(np.abs(truth - probabilities).max(axis=1))
+    def doubt(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each label is a choice between two classes, of which `absent` has the logit 0."""
+        is_there = truth.reshape(-1, 1)
+        each = suspects.chance_wrong(logits.reshape(-1, 1) * [1, 0], np.hstack([is_there, ~is_there])).reshape(
+            truth.shape
+        )
+        return 1 - np.prod(1 - each, axis=1), truth ^ (each >= np.minimum(0.5, each.max(axis=1, keepdims=True)))
 
     def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
         """`class_names` is empty at each class that is not chosen."""

@@ -27,6 +27,7 @@ from trainer.model import Arrays
 
 CALIBRATION_EXAMPLES = 100
 COMPARED_EXAMPLES = 4
+MOST_TRAINING_EXAMPLES = 200  # They stand in for val under cross-validation.
 INT8, INT8_FILE = "tflite int8", "model_int8.tflite"
 ONNX_BATCHES = (1, 3)  # Beside all the compared examples at once, since a graph can be right at one size only.
 
@@ -45,7 +46,7 @@ def add_formats(export: LoadedExport, built: BuiltModel, dataset: Dataset) -> li
         rows += edge.add_int8(exact["metric"])
     if "tvm" in formats:
         rows.append(edge.add_tvm(plain))
-    _print_table(rows, f"{dataset.evaluation_split} {built.ranking_metric}")
+    _print_table(rows, f"{dataset.stored_as(dataset.evaluation_split)} {built.ranking_metric}")
     return rows
 
 
@@ -103,16 +104,21 @@ class _Edge:
             return {key: np.concatenate([result[key] for result in results]) for key in self._expected}
 
         def read(split: str) -> Iterator[Arrays]:
-            for stored in batches.in_batches(dataset, split, built.config.evaluate.batch_per_replica):
+            for stored in batches.decoded(
+                dataset.payloads(split), count, dataset.schema, built.config.evaluate.batch_per_replica
+            ):
                 yield predictions.with_metrics(built, stored, predict(stored[self._field]))
 
         gap, split = self._checked(name, predict(self._stored)), dataset.evaluation_split
+        count = (
+            min(dataset.count(split), MOST_TRAINING_EXAMPLES) if dataset.is_cross_validated else dataset.count(split)
+        )
         return {
             "name": name,
             "bytes": len(content),
             "milliseconds": median_milliseconds(lambda: run(self._inputs[:1])),
             "difference": gap,
-            "metric": tally(built, read, split, dataset.count(split))[0].metrics[built.ranking_metric],
+            "metric": tally(built, read, split, count)[0].metrics[built.ranking_metric],
         }
 
     def add_tvm(self, litert_content: bytes) -> Row:

@@ -1,0 +1,19 @@
+"""The `operating_point` section."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from configs.sections.base import Section, Selecting
+
+Rate = Annotated[float, Field(gt=0, lt=1)]
+
+
+class OperatingPoint(Section):
+    least_recall: Selecting[dict[str, Rate]] = {}  # By class.
+    least_precision: Selecting[Rate | None] = None
+
+    @property
+    def key(self) -> str:
+        """For digests. It is empty where nothing is asked for."""
+        return str([sorted(self.least_recall.items()), self.least_precision]) if self != OperatingPoint() else ""

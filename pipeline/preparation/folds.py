@@ -1,0 +1,52 @@
+"""Stratified group folds, for cross-validation."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.dataset import Dataset
+from pipeline.formats import records
+from pipeline.schema import GROUP
+
+USUAL_COUNT = 5
+
+
+class Folds(NamedTuple):
+    """Each has a number for every example."""
+
+    fold: np.ndarray
+    group: np.ndarray
+    ungrouped: np.ndarray  # The fold that it would be in if no examples belonged together.
+
+
+def of_split(dataset: Dataset, split: str, count: int) -> Folds:
+    schema, firsts = dataset.schema, dict[bytes, int]()
+    strata, groups, draws = [], [], []
+    for row, features in enumerate(map(records.decode_features, dataset.payloads(split))):
+        strata.append(schema.classes_in(features))
+        groups.append(firsts.setdefault(name, row) if (name := features.get(GROUP, [b""])[0]) else row)
+        draws.append(records.digest_of(features[schema.input_field][0]))
+    return Folds(
+        assign(strata, groups, draws, count), np.array(groups), assign(strata, range(len(draws)), draws, count)
+    )
+
+
+def assign(strata: Sequence[Sequence[int]], groups: Sequence[int], draws: Sequence[int], count: int) -> np.ndarray:
+    """Groups queue under their rarest class, by `draws`, and each queue is cut into equal parts.
+
+    So a new or relabelled example moves few others, and two runs can be compared with little noise.
+    """
+    totals, members = collections.Counter(label for own in strata for label in own), collections.defaultdict(list)
+    for row in sorted(range(len(draws)), key=draws.__getitem__):
+        members[groups[row]].append(row)
+    queues, folds = collections.defaultdict(list), np.zeros(len(draws), int)
+    for rows in members.values():
+        labels = (label for row in rows for label in strata[row])
+        queues[min(labels, key=lambda label: (totals[label], label), default=-1)].append(rows)
+    for label, queue in queues.items():
+        sizes = np.array(list(map(len, queue)))
+        for rows, middle in zip(queue, (sizes.cumsum() - sizes / 2) / sizes.sum(), strict=True):
+            folds[rows] = (int(middle * count) + label) % count  # Or rare classes would all fill the same folds.
+    return folds

@@ -1,0 +1,144 @@
+"""Finds siblings: images of one thing, such as a burst, a video's frames or augmented copies. No file name is used."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.preparation.similarity import connected
+
+LEAST_IMAGES = 8  # Fewer cannot show how far apart unrelated images are.
+NEIGHBOURS = 20
+# Two images are linked if their distance is under a share of that to their last neighbours. The share rises from the
+# first of LINK_SHARES to the second as the lower quartile of the images' own shares falls between these.
+LINK_SHARES, QUARTILES = (0.4, 0.6), (0.65, 0.35)
+# A cluster with more members than there are neighbours is known by its isolation: it is whole at one of these
+# distances, and gains no member for two more, which is half as far again.
+LADDER = np.geomspace(0.02, 0.68, 18)
+WHOLE_SHARE, LEAST_IN_A_CLASS = 0.8, 10  # What holds this much of a class cannot be held out.
+LARGE_SHARE, LEAST_IN_A_SCENE = 0.25, 40  # What holds this much of several is a scene, as under one camera.
+ALL_PAIRS_UP_TO, LEAF, TREES = 2048, 512, 4
+LEAST_CONTRAST = 1  # In grey levels.
+
+
+class Likeness(NamedTuple):
+    """A vector of length 1 for each image. One of zeros is like no other."""
+
+    vectors: np.ndarray
+    mirrored: int = 0  # How many of its last numbers change their sign in a mirror.
+
+
+def of_features(features: np.ndarray) -> Likeness:
+    vectors = features.astype(np.float32)
+    vectors -= vectors.mean(axis=0)
+    return Likeness(_standardized(vectors))
+
+
+def of_thumbnails(thumbnails: np.ndarray) -> Likeness:
+    """It ignores exposure, contrast and a mirror."""
+    half = thumbnails.shape[2] // 2
+    left, right = (own.reshape(len(own), -1) for own in (thumbnails[..., :half], thumbnails[..., : half - 1 : -1]))
+    vectors, width = np.hstack([left, left], dtype=np.float32), left.shape[1]
+    even, odd = vectors[:, :width], vectors[:, width:]
+    even += right
+    odd -= right
+    even -= even.mean(axis=1, keepdims=True)
+    contrast = np.sqrt(np.einsum("ij,ij->i", vectors, vectors) / (4 * width))[:, None]
+    vectors /= np.maximum(contrast, LEAST_CONTRAST)
+    even -= even.mean(axis=0)
+    vectors *= contrast >= LEAST_CONTRAST
+    return Likeness(_standardized(vectors), width)
+
+
+def find(likeness: Likeness, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each image, the first row of its siblings, and whether it hangs together with too much of its class."""
+    rows = np.arange(len(classes))
+    others, distances = neighbours(likeness)
+
+    def linked(is_link: np.ndarray, roots: np.ndarray = rows) -> np.ndarray:
+        return connected(roots, np.nonzero(is_link)[0], others[is_link])
+
+    # Within its class, or a small class would pass for one group.
+    reach = distances[rows, np.clip(np.bincount(classes)[classes] // 2, 1, distances.shape[1] - 1)]
+    shares = distances / np.maximum((reach[:, None] + reach[others]) / 2, 1e-6)
+    groups = linked(shares < np.interp(-np.quantile(shares[:, 0], 0.25), np.negative(QUARTILES), LINK_SHARES))
+    is_chained = _is_too_wide(groups, classes) | (_held(groups, classes, LARGE_SHARE, LEAST_IN_A_SCENE) > 0)
+    groups, clusters = np.where(is_chained, rows, groups), [rows]
+    for low, high in zip([-1, *LADDER], LADDER, strict=False):
+        clusters.append(linked((distances >= low) & (distances < high), clusters[-1]))
+    for own, wider in zip(clusters[1:], clusters[3:], strict=False):
+        sizes, is_too_wide = np.bincount(own)[own], _is_too_wide(own, classes)
+        is_isolated = sizes == np.bincount(wider)[wider]
+        is_group = is_isolated & ~is_too_wide
+        groups = connected(groups, rows[is_group], own[is_group])
+        is_chained = (is_chained | (is_isolated & is_too_wide)) & ~(is_group & (sizes >= LEAST_IN_A_SCENE))
+    return groups, is_chained
+
+
+def in_runs(groups: np.ndarray, rows: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    """Joins the groups of some rows into `count` runs of consecutive ones for each class."""
+    for label in np.unique(classes[rows]):
+        for run in np.array_split(np.unique(groups[rows[classes[rows] == label]]), count):
+            groups = connected(groups, run[1:], run[:-1])
+    return groups
+
+
+def neighbours(likeness: Likeness) -> tuple[np.ndarray, np.ndarray]:
+    """[image, neighbour]: their rows and their cosine distances, the nearest first."""
+    vectors, count = likeness.vectors, min(NEIGHBOURS + 1, len(likeness.vectors) - 1)
+    even, odd = np.hsplit(vectors, [vectors.shape[1] - likeness.mirrored])
+    others, distances = np.full((len(vectors), count), -1, np.int32), np.full((len(vectors), count), 9, np.float32)
+    for leaf in _leaves(even):
+        own, mirrored = even[leaf], odd[leaf]
+        found = 1 - own @ own.T - np.abs(mirrored @ mirrored.T)
+        np.fill_diagonal(found, 9)
+        places = np.minimum(np.searchsorted(leaf, others[leaf]), len(leaf) - 1)
+        is_known = leaf[places] == others[leaf]
+        found[np.nonzero(is_known)[0], places[is_known]] = 9
+        found = np.hstack([distances[leaf], found])
+        nearest = np.argpartition(found, count, axis=1)[:, :count]
+        earlier = np.take_along_axis(others[leaf], np.minimum(nearest, count - 1), axis=1)
+        others[leaf] = np.where(nearest < count, earlier, leaf[np.maximum(nearest - count, 0)])
+        distances[leaf] = np.take_along_axis(found, nearest, axis=1)
+    order = np.argsort(distances, axis=1, kind="stable")
+    return np.take_along_axis(others, order, axis=1), np.take_along_axis(distances, order, axis=1)
+
+
+def _leaves(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """Sorted rows to compare with each other. Trees halve a large set where it varies most, so siblings seldom part."""
+    generator, is_small = np.random.RandomState(0), len(vectors) <= ALL_PAIRS_UP_TO
+    pending = [np.arange(len(vectors))] * (1 if is_small else TREES)
+    while pending:
+        rows = pending.pop()
+        if is_small or len(rows) <= LEAF:
+            yield np.sort(rows)
+            continue
+        sample = vectors[generator.choice(rows, LEAF // 4)]
+        sample -= sample.mean(axis=0)
+        direction = sample.T @ (sample @ sample[0])
+        heights = np.concatenate([vectors[part] @ direction for part in np.array_split(rows, len(rows) // LEAF)])
+        pending += np.array_split(rows[np.argsort(heights, kind="stable")], 2)
+
+
+def _standardized(centred: np.ndarray) -> np.ndarray:
+    """In place. The floor keeps rounding noise in a constant column from counting."""
+    deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
+    centred /= deviations + 0.01 * deviations.mean() + 1e-6
+    centred /= np.sqrt(np.einsum("ij,ij->i", centred, centred))[:, None] + 1e-6
+    return centred
+
+
+def _is_too_wide(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Which images are in a group that is a whole class or a scene. A small class may be one thing, unless most are."""
+    is_class = _held(groups, classes, WHOLE_SHARE, 2) > 0
+    if is_class.mean() <= 0.5:
+        is_class = _held(groups, classes, WHOLE_SHARE, LEAST_IN_A_CLASS) > 0
+    is_mixed = _held(groups, classes, LARGE_SHARE, LEAST_IN_A_CLASS // 2) >= min(2, classes.max() + 1)
+    return np.asarray(is_class | (is_mixed & (np.bincount(groups)[groups] >= LEAST_IN_A_SCENE)))
+
+
+def _held(groups: np.ndarray, classes: np.ndarray, share: float, least: int) -> np.ndarray:
+    """For each image, of how many classes its group has this share, and at least so many images."""
+    _, firsts, counts = np.unique(groups * len(classes) + classes, return_index=True, return_counts=True)
+    is_held = counts >= np.maximum(share * np.bincount(classes)[classes[firsts]], least)
+    return np.bincount(groups[firsts[is_held]], minlength=len(groups))[groups]
