@@ -245,6 +245,15 @@ def _photos_scale(bench: Bench) -> Benchmark:
     return Benchmark("photos on ten times the images, the whole command", trials)
 
 
+def _siblings(bench: Bench) -> Benchmark:
+    return Benchmark("Finding siblings", [Trial("verdicts:sibling_search", {"count": n}) for n in (2000, 20_000)])
+
+
+def _suspects(bench: Bench) -> Benchmark:
+    trials = [Trial(f"verdicts:planted_in_{name}", {"source": bench.folder_of(name)}) for name in ("flowers", "tiles")]
+    return Benchmark("Suspects, with a twentieth of the labels changed", trials)
+
+
 def _demo(bench: Bench) -> Benchmark:
     return Benchmark("The demo, the whole command", [Trial("commands:run", {"row": "Shardline", "flags": []})])
 
@@ -285,6 +294,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     "photos": _photos,
     "rerun": _rerun,
     "photos_scale": _photos_scale,
+    "siblings": _siblings,
+    "suspects": _suspects,
     "demo": _demo,
     "backbone": _backbone,
     "augmentation": _augmentation,

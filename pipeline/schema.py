@@ -14,6 +14,7 @@ from pipeline.formats.masks import IGNORED
 
 COLUMNS = "columns"  # In a record, the label table's other cells, as a JSON object.
 GROUP = "group"  # In a record, a name that it shares with its copies and its group. Empty or absent if it is alone.
+RUN = "run from "  # Starts the name of a group that is only consecutive files.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from pipeline.preparation.similarity import connected
 
@@ -12,12 +13,14 @@ NEIGHBOURS = 20
 # Two images are linked if their distance is under a share of that to their last neighbours. The share rises from the
 # first of LINK_SHARES to the second as the lower quartile of the images' own shares falls between these.
 LINK_SHARES, QUARTILES = (0.4, 0.6), (0.65, 0.35)
+COPY_SHARE = 0.05
+CLOUD, MOST_CLOUDS, MOST_BY_CHANCE = 1024, 50, 0.25
 # A cluster with more members than there are neighbours is known by its isolation: it is whole at one of these
 # distances, and gains no member for two more, which is half as far again.
-LADDER = np.geomspace(0.02, 0.68, 18)
+LADDER, LEAST_ISOLATED = np.geomspace(0.02, 0.68, 18), 8
 WHOLE_SHARE, LEAST_IN_A_CLASS = 0.8, 10  # What holds this much of a class cannot be held out.
 LARGE_SHARE, LEAST_IN_A_SCENE = 0.25, 40  # What holds this much of several is a scene, as under one camera.
-ALL_PAIRS_UP_TO, LEAF, TREES = 2048, 512, 4
+ALL_PAIRS_UP_TO, LEAF, TREES = 2048, 512, 6
 LEAST_CONTRAST = 1  # In grey levels.
 
 
@@ -59,17 +62,17 @@ def find(likeness: Likeness, classes: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return connected(roots, np.nonzero(is_link)[0], others[is_link])
 
     # Within its class, or a small class would pass for one group.
-    reach = distances[rows, np.clip(np.bincount(classes)[classes] // 2, 1, distances.shape[1] - 1)]
-    shares = distances / np.maximum((reach[:, None] + reach[others]) / 2, 1e-6)
-    groups = linked(shares < np.interp(-np.quantile(shares[:, 0], 0.25), np.negative(QUARTILES), LINK_SHARES))
+    ranks = np.clip(np.bincount(classes)[classes] // 2, 1, distances.shape[1] - 1)
+    shares = _shares(others, distances, ranks)
+    groups = linked(shares < _link_share(shares, likeness, ranks))
     is_chained = _is_too_wide(groups, classes) | (_held(groups, classes, LARGE_SHARE, LEAST_IN_A_SCENE) > 0)
     groups, clusters = np.where(is_chained, rows, groups), [rows]
     for low, high in zip([-1, *LADDER], LADDER, strict=False):
         clusters.append(linked((distances >= low) & (distances < high), clusters[-1]))
     for own, wider in zip(clusters[1:], clusters[3:], strict=False):
         sizes, is_too_wide = np.bincount(own)[own], _is_too_wide(own, classes)
-        is_isolated = sizes == np.bincount(wider)[wider]
-        is_group = is_isolated & ~is_too_wide
+        is_isolated = (sizes == np.bincount(wider)[wider]) & (sizes < len(rows))
+        is_group = is_isolated & ~is_too_wide & (sizes >= LEAST_ISOLATED)
         groups = connected(groups, rows[is_group], own[is_group])
         is_chained = (is_chained | (is_isolated & is_too_wide)) & ~(is_group & (sizes >= LEAST_IN_A_SCENE))
     return groups, is_chained
@@ -102,6 +105,30 @@ def neighbours(likeness: Likeness) -> tuple[np.ndarray, np.ndarray]:
         distances[leaf] = np.take_along_axis(found, nearest, axis=1)
     order = np.argsort(distances, axis=1, kind="stable")
     return np.take_along_axis(others, order, axis=1), np.take_along_axis(distances, order, axis=1)
+
+
+def _shares(others: np.ndarray, distances: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Each distance, as a share of how far the two images' neighbours of these ranks are."""
+    reach = distances[np.arange(len(ranks)), ranks]
+    return np.asarray(np.maximum(distances, 1e-5) / np.maximum((reach[:, None] + reach[others]) / 2, 1e-5))
+
+
+def _link_share(shares: np.ndarray, likeness: Likeness, ranks: np.ndarray) -> float:
+    """Simple images lie close by chance. So it must link far more of them than of a normal cloud of their shape."""
+    generator, count = np.random.RandomState(0), min(len(shares), CLOUD)
+    rows, by_chance = generator.choice(len(shares), count, replace=False), []
+    for _ in range(min(MOST_CLOUDS, 2 * CLOUD // count)):
+        cloud = generator.standard_normal((count, count)).astype(np.float32) @ likeness.vectors[rows]
+        cloud /= np.linalg.norm(cloud, axis=1, keepdims=True) + 1e-6
+        by_chance.append(_shares(*neighbours(likeness._replace(vectors=cloud)), ranks[rows]))
+    highest = np.interp(-np.quantile(shares[:, 0], 0.25), np.negative(QUARTILES), LINK_SHARES)
+    for share in np.linspace(highest, COPY_SHARE, 12):
+        # Plain copies are no evidence for looser links. Each pair is listed twice.
+        found = ((shares < share) & (shares >= COPY_SHARE * (share > COPY_SHARE))).sum() / 2
+        expected = np.mean(np.less(by_chance, share)) * shares.size / 2
+        if expected <= MOST_BY_CHANCE * found and special.gammainc(found, expected) < 0.001:
+            return float(share)
+    return 0
 
 
 def _leaves(vectors: np.ndarray) -> Iterator[np.ndarray]:

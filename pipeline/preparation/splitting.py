@@ -13,6 +13,7 @@ from configs.schema import Config
 from configs.sections.data import Data
 from pipeline.files.content_cache import Table
 from pipeline.preparation import leaks, siblings, similarity
+from pipeline.schema import RUN
 from pipeline.sources.items import FileExample
 
 DEFAULT_VAL_FRACTION = 0.1
@@ -50,18 +51,19 @@ def assign(
     check_has_train(set(given.tolist()))
     splits, names, notes = given.copy(), [""] * len(ids), list[str]()
     families = groups = digests
+    is_run = np.zeros(len(ids), bool)
     if is_careful := "thumbnail" in facts:
         families, notes = leaks.copies(digests, facts["thumbnail"])
         groups = leaks.joined(families, [example.group for example in examples])
         if finder and not all(example.group for example in examples):
             runs = RUNS_FOR_FOLDS if wants_folds else RUNS_FOR_VAL
-            groups, found, of_siblings = _with_siblings(groups, examples, digests, finder, runs)
+            groups, is_run, found, of_siblings = _with_siblings(groups, examples, digests, finder, runs)
             notes = of_siblings or notes
             if finder.method != data.siblings and getattr(config.model, "backbone", None):
                 notes.append("TensorFlow is not installed, so siblings were found by pixels. Features find more.")
         for row in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
             first = examples[groups[row]]
-            names[row] = first.group or f"{first.split}/{first.id}"
+            names[row] = first.group or f"{RUN if is_run[groups[row]] else ''}{first.split}/{first.id}"
         has_two_labels = leaks.conflicting(digests, labels)
         splits[leaks.leaking(groups, splits) | (has_two_labels & (splits != "train"))] = ""
         if (splits == "val").sum() < min(LEAST_LEFT_IN_VAL, (given == "val").sum() / 2):  # Too few to measure by.
@@ -91,19 +93,21 @@ def assign(
 
 def _with_siblings(
     groups: np.ndarray, examples: list[FileExample], digests: np.ndarray, finder: SiblingFinder, runs: int
-) -> tuple[np.ndarray, dict[str, Any], list[str]]:
-    """The groups, what the manifest says of them, and notes for the user."""
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any], list[str]]:
+    """The groups, which examples are in runs, what the manifest says of them, and notes for the user."""
     _, firsts, images = np.unique(digests, return_index=True, return_inverse=True)
     if len(firsts) < siblings.LEAST_IMAGES:
-        return groups, {}, []
+        return groups, np.zeros(len(groups), bool), {}, []
     classes = np.unique([example.label or 0 for example in examples], return_inverse=True)[1]
     leaders, is_chained = siblings.find(finder.likeness(firsts), classes[firsts])
     given = np.array([example.split for example in examples])
+    is_cut = np.zeros(len(groups), bool)
     before, groups = groups, similarity.connected(groups, np.arange(len(groups)), firsts[leaders][images])
     for is_held in (given == "val", given == "test"):  # One video as a whole split would leave it no interval.
         sizes = np.bincount(groups[is_held], minlength=len(groups))
         is_most = (groups == sizes.argmax()) & (2 * sizes.max() > is_held.sum())
         if is_held[is_most].all():
+            is_cut |= is_most
             groups = siblings.in_runs(
                 np.where(is_most, before, groups), np.flatnonzero(is_most), classes, RUNS_FOR_FOLDS
             )
@@ -124,7 +128,8 @@ def _with_siblings(
         "consecutive files. The score may flatter the model on another day or camera. Name what they share with "
         "data.group_column."
     )
-    return siblings.in_runs(groups, chained, classes, runs), {"siblings": found}, [note] * bool(len(chained))
+    is_cut[chained] = True
+    return siblings.in_runs(groups, chained, classes, runs), is_cut, {"siblings": found}, [note] * bool(len(chained))
 
 
 def seeded_hashes(seed: int, purpose: str, ids: list[str]) -> np.ndarray:

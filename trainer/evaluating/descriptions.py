@@ -10,10 +10,10 @@ import numpy as np
 from pipeline.artifacts.evaluations import BY_CLASS, BY_SIZE
 from pipeline.dataset import Dataset
 from pipeline.formats import records
-from pipeline.schema import COLUMNS, GROUP
+from pipeline.schema import COLUMNS, GROUP, RUN
 
 MOST_VALUES = 50  # Of one column. Rarer ones share a slice.
-MOST_SIZES = 8
+MOST_SIZES, MOST_VIEWS = 8, 20
 MOST_EXACT_NUMBERS = 12  # A column with more is cut at its quartiles.
 OTHERS, BLANK = "(others)", "(blank)"
 
@@ -25,6 +25,7 @@ class Descriptions(NamedTuple):
     files: list[str]
     slices: Slices
     groups: np.ndarray | None  # As `groups` gives them.
+    things: np.ndarray  # The same, but only for small groups that are no runs of files: those show one thing.
 
 
 def read(dataset: Dataset, split: str) -> Descriptions:
@@ -45,12 +46,18 @@ def read(dataset: Dataset, split: str) -> Descriptions:
     for name, cells in columns.items():
         by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
         slices |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
-    return Descriptions(ids, dataset.file_names(split), slices, _numbered(group_names))
+    return Descriptions(ids, dataset.file_names(split), slices, _numbered(group_names), _things(group_names))
 
 
 def groups(dataset: Dataset, split: str) -> np.ndarray | None:
     """A number for each example that it shares with its copies and its group. None if every example is alone."""
     return _numbered(_group_name(records.decode_features(payload)) for payload in dataset.payloads(split))
+
+
+def _things(names: list[bytes]) -> np.ndarray:
+    sizes = collections.Counter(names)
+    numbers = _numbered(b"" if sizes[name] > MOST_VIEWS or name.startswith(RUN.encode()) else name for name in names)
+    return np.arange(len(names)) if numbers is None else numbers
 
 
 def _group_name(fields: dict[str, list[Any]]) -> bytes:

@@ -55,7 +55,7 @@ def write_suspects(task: Task, kept: Mapping[str, Arrays], dataset: Dataset, mod
     places = [(split, row) for split, own in described.items() for row in range(len(own.ids))]
     groups: list[int] = []
     for own in described.values():
-        groups += (len(groups) + (np.arange(len(own.ids)) if own.groups is None else own.groups)).tolist()
+        groups += (len(groups) + own.things).tolist()
     found = sorted(task.suspects(content_cache.join([*kept.values()]), np.array(groups)), key=lambda own: -own.score)
     shown = [*{groups[own.row]: own for own in reversed(found)}.values()]  # One of each group.
     shown, exhibits = sorted(shown, key=lambda own: -own.score)[:EXHIBITS], []

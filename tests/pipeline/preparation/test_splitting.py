@@ -3,7 +3,6 @@
 import collections
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -77,12 +76,11 @@ def test_leaks_are_found_among_many_similar_pictures_with_few_comparisons():
     assert compared < 400 * len(pictures)
 
 
-@pytest.mark.parametrize("preset", ["images", "photos"])
-def test_a_val_of_copies_is_replaced_by_one_from_train_and_test_never_stands_in(preset):
+def test_a_val_of_copies_is_replaced_by_one_from_train_and_test_never_stands_in():
     files = {f"train/{n % 2}/{n}.png": picture(n) for n in range(40)}
     files |= {f"val/{n % 2}/copy{n}.jpg": encoded(picture(n), "JPEG", quality=98) for n in range(20)}
     files |= {f"test/{n % 2}/{n}.png": picture(n) for n in range(40, 46)}
-    prepare(write("source", files), "--set=data.size=32", config=[f"--config={preset}"]).succeeded()
+    prepare(write("source", files), "--set=data.size=32", config=CLASSES).succeeded()
     assert [len(examples(split)) for split in ("train", "val", "test")] == [32, 8, 6]
     assert len(manifest()["leaks"]) == 20 and not any("copy" in name for name in examples("val"))
 

@@ -89,7 +89,7 @@ def test_a_served_model_that_may_know_nothing_is_not_green(value, rule):
     assert (page.tones["quality"], page.tones["verdict"]) == (tone, "warning")
     assert f"It {words} the baseline" in page["quality"]
     assert "It knows little." in page["verdict"]
-    assert ("--set=schedule.total_steps=1200" in page["next"]) == (tone == "bad")
+    assert ("--set=schedule.total_steps=600" in page["next"]) == (tone == "bad")
 
 
 def test_a_model_of_pairs_is_set_beside_its_input_even_where_the_mean_picture_is_the_better_baseline():

@@ -1,54 +1,55 @@
 import numpy as np
 import pytest
+from scipy import special
 
 from pipeline import tasks
 from pipeline.fields import Features, Label, Labels
 from pipeline.schema import Schema
-from pipeline.tasks.classification.suspects import Ridge
 from pipeline.tasks.classification.temperature import SigmoidTemperatureSearch, TemperatureSearch
 
 
-def clusters(counts, width=40):
-    generator, labels = np.random.RandomState(0), np.repeat(np.arange(len(counts)), counts)
-    features = generator.normal(size=(len(counts), width))[labels] + generator.normal(size=(len(labels), width))
-    return features, np.eye(len(counts), dtype=bool)[labels]
-
-
-def doubted(features, truth, is_several=False):
-    fields = {"features": Features(features.shape[1:]), **({"labels": Labels()} if is_several else {"label": Label()})}
+def doubted(logits, truth, is_several=False, groups=None):
+    fields = {"features": Features((1,)), **({"labels": Labels()} if is_several else {"label": Label()})}
     task = tasks.find(Schema("classes", fields, classes=tuple("abcd"[: truth.shape[1]])))
-    batch = {"features": features, "labels": truth, "label": truth.argmax(axis=1)}
-    parts = [{name: column[rows] for name, column in batch.items()} for rows in (slice(7), slice(7, None))]
-    found = sorted(task.suspects(lambda _: parts, ["train"]), reverse=True)
-    return {own.row: np.array([name in own.suggested for name in task.schema.classes]) for own in found}
+    kept = {"truth": truth, "probabilities": special.expit(logits) if is_several else special.softmax(logits, axis=1)}
+    return {own.row: own for own in task.suspects(kept, np.arange(len(truth)) if groups is None else groups)}
 
 
-def test_an_example_is_scored_as_by_a_fit_without_it():
-    features, truth = clusters((12, 6, 3))
-    ridge = Ridge(lambda: [(features, truth)])
-    inputs, weights = np.c_[features, np.ones(21)], ridge._weights(truth)
-    for row, scores in enumerate(ridge._scores(features, truth, 5)):
-        weighted = inputs.T * weights * (np.arange(21) != row)
-        fitted = np.linalg.solve(weighted @ inputs + np.diag([5] * 40 + [0]), weighted @ truth)
-        assert scores == pytest.approx(inputs[row] @ fitted)
-
-
-@pytest.mark.parametrize(("counts", "width"), [((100,) * 4, 40), ((200, 150, 40, 10), 40), ((25,) * 4, 300)])
-@pytest.mark.parametrize("is_several", [False, True])
-def test_swapped_labels_come_first_even_with_more_features_than_examples(counts, width, is_several):
-    features, truth = clusters(counts, width)
-    swapped, labels = np.arange(3, len(truth), 20), truth.copy()
-    labels[swapped] = np.roll(truth[swapped], 1, axis=1)
-    found = doubted(features, labels, is_several)
-    assert set(swapped) <= set([*found][: len(truth) // 10])
-    assert np.mean([(found[row] == truth[row]).all() for row in swapped]) >= 0.8
-    assert len(doubted(features, truth, is_several)) <= len(truth) // 50
+def drawn(count, spread, is_several=False):
+    """Logits, and labels that are as likely as those say."""
+    generator = np.random.RandomState(0)
+    logits = spread * generator.normal(size=(count, 4))
+    noisy = logits + (generator.logistic if is_several else generator.gumbel)(size=logits.shape)
+    return logits, noisy > 0 if is_several else noisy == noisy.max(axis=1, keepdims=True)
 
 
 @pytest.mark.parametrize("is_several", [False, True])
-def test_features_that_are_all_alike_and_a_class_of_one_give_probabilities(is_several):
-    features, truth = np.ones((4, 3)), np.eye(3, dtype=bool)[[0, 0, 0, 1]]
-    assert 3 in doubted(features, truth, is_several)
+def test_a_score_is_the_share_of_such_labels_that_are_wrong_however_sure_the_model_sounds(is_several):
+    logits, truth = drawn(4000, 6, is_several)
+    planted, labels = np.arange(0, 4000, 20), truth.copy()
+    if is_several:
+        labels[planted, planted // 20 % 4] ^= True
+    else:
+        labels[planted] = np.eye(4, dtype=bool)[(truth[planted].argmax(axis=1) + 1 + planted // 20 % 3) % 4]
+    found = doubted(1.5 * logits, labels, is_several)
+    assert np.isin(list(found), planted).mean() == pytest.approx(np.mean([s.score for s in found.values()]), abs=0.08)
+    assert np.isin(planted, list(found)).mean() > 0.6
+
+
+def test_a_model_that_is_often_wrong_accuses_nothing_with_confidence():
+    logits, truth = drawn(300, 1)
+    assert max((own.score for own in doubted(4 * logits, truth).values()), default=0) < 0.5
+
+
+def test_a_group_is_judged_as_one():
+    truth = np.eye(2, dtype=bool)[np.arange(600) // 6 % 2]
+    logits = 5.0 * truth
+    logits[:6] = logits[:6, ::-1]  # All six photos of one part look like the other class,
+    logits[60] = logits[60, ::-1]  # and one photo of another part does.
+    found = doubted(logits, truth, groups=np.arange(600) // 6)
+    assert [*found] == [*range(6)] and {(own.label, own.suggested, own.score > 0.5) for own in found.values()} == {
+        ("a", "b", True)
+    }
 
 
 @pytest.mark.parametrize("is_several", [False, True])

@@ -46,7 +46,7 @@ def test_no_interval_claims_certainty_when_all_of_24_are_right():
 def test_precision_recall_confusion_and_calibration_by_hand():
     probabilities = np.array([[0.95, 0.05, 0]] * 4 + [[0.35, 0.65, 0]] * 2)
     kept = scored(OneLabel(CLASSES), "label", np.array([0, 0, 1, 2, 1, 2]), probabilities).kept
-    found = task_of("label").findings(kept, None)
+    found = task_of("label").findings(kept, None, build_config(read_tree("images")))
     assert [tuple(score.metrics.values()) for score in found["classes"]] == [(0.5, 1), (0.5, 0.5), (None, 0)]
     assert [(pair.truth, pair.prediction) for pair in found["confused"]] == [*zip("bcc", "aab", strict=True)]
     assert found["calibration"].error == pytest.approx((4 * 0.45 + 2 * 0.15) / 6)

@@ -14,7 +14,7 @@ from tests.support.commands import call, needs_estimator, run_here, task
 from tests.support.photos import COLOURS, class_folders, small, tagged, tinted
 from tests.support.tiny import assert_close, assert_identical, state
 from trainer.evaluating.loaded_export import LoadedExport
-from trainer.running import frozen_features
+from trainer.running import extraction
 
 USUAL = {"train": (12, 12, 12), "val": (3, 3, 3), "test": (4, 4, 4)}
 
@@ -42,7 +42,12 @@ def test_a_run_is_gated_and_served_and_its_original_files_score_as_reported_with
     assert metrics(model_dir)["accuracy"] == pytest.approx(0.9)
     assert metrics(model_dir)["balanced_accuracy"] == pytest.approx((1 + 1 + 3 / 4) / 3)
     assert metrics(model_dir)["macro_f1"] == pytest.approx((6 / 7 + 1 + 6 / 7) / 3)
-    assert {key.split("/")[1] for key in state(model_dir) if "/" in key} == {"heads", "per_class"}
+    assert {key.split("/")[1] for key in state(model_dir) if "/" in key} == {
+        "heads",
+        "four_block_heads",
+        "familiarity",
+        "per_class",
+    }
     assert json.loads((model_dir / "metrics.json").read_text())["split"] == "val"
     assert json.loads((model_dir / "evaluations/test/metrics.json").read_text())["examples"] == 12
     suspect = next(csv.DictReader((model_dir / "suspects.csv").read_text().splitlines()))
@@ -60,8 +65,8 @@ def test_a_run_is_gated_and_served_and_its_original_files_score_as_reported_with
 @pytest.mark.slow
 def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch):
     class_folders("source", **USUAL)
-    monkeypatch.setattr(frozen_features, "EXAMPLES_PER_SHARD", 16)
-    compute, calls = frozen_features.Extractor._compute, []
+    monkeypatch.setattr(extraction, "EXAMPLES_PER_SHARD", 16)
+    compute, calls = extraction.Extractor._compute, []
 
     def compute_two(*arguments):
         calls.append(1)
@@ -70,9 +75,9 @@ def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch)
         return compute(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(frozen_features.Extractor, "_compute", compute_two)
+        patch.setattr(extraction.Extractor, "_compute", compute_two)
         train("first").refused("SIGINT arrived", code=75)
-    assert "frozen features of 13 images" in train("first").succeeded().text
+    assert "frozen features of 25 images" in train("first").succeeded().text
     assert "frozen features of" not in train("second", "--set=model.penalties=[1]").succeeded().text
     shard = next(Path("runs/datasets").glob("*/features/*/train-*"))
     shard.write_bytes(shard.read_bytes()[:-1])
@@ -90,7 +95,7 @@ def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch)
 def test_bfloat16_features_are_for_training_alone_and_are_checked(monkeypatch):
     class_folders("source", **USUAL)
     with monkeypatch.context() as patch:
-        patch.setattr(frozen_features, "MOST_ERROR", 1e-6)
+        patch.setattr(extraction, "MOST_ERROR", 1e-6)
         train("rough", "--set=runtime.precision=bfloat16").refused("features are off by", "runtime.precision=float32")
     train("rough", "--set=runtime.precision=bfloat16").succeeded()
     assert "frozen features of 36 images" in train("exact").succeeded().text
@@ -194,7 +199,7 @@ def test_a_rare_class_gets_more_of_its_due_than_without_class_balance():
 @pytest.mark.slow
 def test_without_val_the_test_split_chooses_nothing():
     class_folders("source", train=(3, 3, 3), test=(2, 2, 2))
-    train("run", "--set=data.val_fraction=0", mode="all").succeeded()
+    train("run", "--set=data.val_fraction=0", "--set=model.folds=0", mode="all").succeeded()
     assert json.loads(Path("run/metrics.json").read_text())["step"] == 60
     defaults = state("run")
     calibrated = json.loads(Path("run/calibrations/60.json").read_text())["values"]
