@@ -64,7 +64,7 @@ def adjustments(saved: Config, wanted: Config, train_examples: int, batch_size: 
 
 def _course(config: Config, train_examples: int, batch_size: int) -> dict[str, Any]:
     values = settings(config, Effect.ADJUSTABLE)
-    del values["schedule.total_steps"], values["schedule.epochs"]
+    del values["schedule.total_steps"], values["schedule.epochs"], values["schedule.least_steps"]
     # Under a constant rate, the length only says where to stop.
     if config.schedule.decay_share or config.schedule.warmup_share:
         values[LENGTH_KEY] = config.schedule.length(train_examples, batch_size)

@@ -46,7 +46,7 @@ config:
     crop_area: 1, crop_aspect: 1.3333333333333333, enlarge: 1, flip_horizontal: false, flip_vertical: false,
     rotate_degrees: 0, shift_pixels: 0, cutout_pixels: 0, brightness: 0, contrast: 0, saturation: 0, hue: 0,
     fill: reflect, nearest_fields: []}
-  schedule: {total_steps: null, epochs: 10, warmup_share: 0, decay_share: 0, shape: linear}
+  schedule: {total_steps: null, epochs: 10, least_steps: 0, warmup_share: 0, decay_share: 0, shape: linear}
   train: {
     steps: null, batch_per_replica: 1, batch_size: null, shuffle_megabytes: 256, accumulate: 1, clip_norm: null,
     average_decay: 0, patience: null, max_minutes: null, stall_seconds: 1800, log_every: 100, evaluate_every: 1000,

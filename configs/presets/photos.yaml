@@ -11,11 +11,12 @@ model:
 optimizers:
   main: {name: adam, learning_rate: 0.05, beta_2: 0.99}
 schedule:
-  total_steps: 300
+  epochs: 20
+  least_steps: 300
   decay_share: 1
   shape: cosine
 train:
-  batch_size: 512  # Of stored features, so a step takes milliseconds.
+  batch_size: 256  # Of stored features, so a step takes milliseconds.
   log_every: 50
   evaluate_every: 0  # The loss is convex, so the last step is the best, and val need not choose.
 evaluate:

@@ -1,6 +1,6 @@
 # `photos` with the backbone trained too. It is a job for an accelerator.
 #   shardline run --config=photos_finetune --source=DIR
-# docs/results.md has a CPU run with ResNet-18.
+# docs/results.md sets it beside `photos`.
 base: photos
 model:
   name: photos_finetune
@@ -15,8 +15,8 @@ optimizers:
   backbone: {name: adam, learning_rate: 2e-5, weight_decay: 0.05}
   head: {name: adam, learning_rate: 1e-3}
 schedule:
-  total_steps: null
   epochs: 15
+  least_steps: 0
   warmup_share: 0.1
   decay_share: 0.9
 train:

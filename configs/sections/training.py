@@ -31,12 +31,13 @@ class Optimizer(Section):
 class Schedule(Section):
     total_steps: Adjustable[Steps | None] = None
     epochs: Adjustable[PositiveFloat] = 10
+    least_steps: Adjustable[NonNegativeInt] = 0  # Where epochs set the length.
     warmup_share: Adjustable[Share] = 0
     decay_share: Adjustable[Share] = 0
     shape: Adjustable[Literal["linear", "cosine"]] = "linear"
 
     def length(self, train_examples: int, batch_size: int) -> int:
-        return self.total_steps or math.ceil(self.epochs * train_examples / batch_size)
+        return self.total_steps or max(self.least_steps, math.ceil(self.epochs * train_examples / batch_size))
 
 
 class Train(Section):

@@ -49,9 +49,10 @@ def read(dataset: Dataset, split: str) -> Descriptions:
     return Descriptions(ids, dataset.file_names(split), slices, _numbered(group_names), _things(group_names))
 
 
-def groups(dataset: Dataset, split: str) -> np.ndarray | None:
+def groups(dataset: Dataset, split: str, *, with_runs: bool = True) -> np.ndarray | None:
     """A number for each example that it shares with its copies and its group. None if every example is alone."""
-    return _numbered(_group_name(records.decode_features(payload)) for payload in dataset.payloads(split))
+    names = (_group_name(records.decode_features(payload)) for payload in dataset.payloads(split))
+    return _numbered(name if with_runs or not name.startswith(RUN.encode()) else b"" for name in names)
 
 
 def _things(names: list[bytes]) -> np.ndarray:

@@ -16,7 +16,7 @@ from trainer.models.photo_classifier import PhotoClassifier
 # Each penalty is tried on the pooled features as they are, and whitened halfway, which suits classes that differ in
 # small things. These are the powers of a direction's variance that it is divided by.
 WHITENINGS = {"heads": (0, 0.25), "four_block_heads": (0.25,)}
-FOUR_BLOCK_RANK = 384
+FOUR_BLOCK_RANK = 256  # Directions that are kept, or two for each class. More gained nothing on EuroSAT.
 
 
 class Photos(PhotoClassifier, FrozenFeatureModel):
@@ -81,7 +81,7 @@ class Photos(PhotoClassifier, FrozenFeatureModel):
         networks = {} if self.takes_features else {"backbone": self.network(shape, classes)}
         width = shape[0] if self.takes_features else networks["backbone"].output_shape[-1]
         pooled = backbones.pooled_width(settings.backbone) if settings.four_blocks else width
-        sizes = [(pooled, pooled), (width, min(FOUR_BLOCK_RANK, width // 2))][: 1 + settings.four_blocks]
+        sizes = [(pooled, pooled), (width, min(max(FOUR_BLOCK_RANK, 2 * classes), width // 2))][: 1 + settings.four_blocks]
         self._heads = [
             Heads(*size, len(powers) * len(settings.penalties), classes, settings.folds and settings.folds + 1)
             for size, powers in zip(sizes, WHITENINGS.values(), strict=False)

@@ -58,7 +58,8 @@ class Extractor:
 
     def _compute(self, payloads: list[bytes]) -> list[bytes]:
         found = list[bytes]()
-        for batch in batches.decoded(iter(payloads), len(payloads), self.schema, self.batch_size):
+        # Padded, since a smaller batch would round differently.
+        for batch in batches.decoded(iter(payloads), len(payloads), self.schema, self.batch_size, pad=True):
             (pixels,) = batch.values()
             if self._function is None:
                 self._function = self._traced(self.precision)
@@ -68,6 +69,7 @@ class Extractor:
                 raise InputError(
                     "The backbone gives features that are not finite. Check its files, or change model.backbone."
                 )
+            features = features[: len(payloads) - len(found)]
             found += [row.tobytes() for row in features]
             self.advance(len(features))
         return found

@@ -97,10 +97,9 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         if values.served_dir:
             profile = values.served_profile and profiles.Profile.load(values.served_profile)
             seen = None
+            groups = descriptions.groups(dataset, split, with_runs=False)  # Runs shift with every new file.
             path = storage.join(values.served_dir, exports.OUT_OF_FOLD)
-            known = (
-                held_out.known(path, dataset, split, descriptions.groups(dataset, split)) if split != "train" else {}
-            )
+            known = held_out.known(path, dataset, split, groups) if split != "train" else {}
             if profile:
                 seen = np.setdiff1d(profiling.seen_rows(profile, dataset, split), np.array(list(known), int))
                 if saved.warm_start and not dataset.is_cross_validated:  # The folds' heads start cold.

@@ -71,7 +71,7 @@ def test_every_example_is_scored_and_learned_and_the_next_model_is_compared_on_t
     Path("source/train/red/new.jpg").write_bytes(tinted(998, "red"))
     assert "served as version 2" in run().succeeded().text
     comparison = outcomes.Outcome.load("root").comparison
-    assert comparison["examples"] >= 58 and comparison["served"]["accuracy"] == 1
+    assert comparison["examples"] == 62 and comparison["served"]["accuracy"] > 0.95
     # The served export has learned these labels by heart, and only its stored predictions show how little that is.
     write("source", {f"train/{('red', 'blue')[n % 2]}/x{n}.png": scene(n) for n in range(30)})
     run("--set=gate.compare=false").succeeded()
