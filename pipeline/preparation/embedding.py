@@ -17,6 +17,7 @@ from pipeline.dataset import Dataset
 from pipeline.files import content_cache, storage
 from pipeline.files.content_cache import Cache
 from pipeline.preparation.loading import Loaded
+from pipeline.sources.synthetic import SYNTHETIC
 
 CACHE_NAME = "likeness"
 WIDTH = 1024  # At most so many of the features are kept, evenly spread, in float16.
@@ -33,7 +34,7 @@ class Job(NamedTuple):
 
 def method(config: Config) -> str:
     """data.siblings, as far as the model and this machine allow."""
-    if config.data.val_split == "hash":
+    if config.data.val_split == "hash" or config.data.source in SYNTHETIC:
         return "none"
     has_backbone = getattr(config.model, "backbone", None) and importlib.util.find_spec("tensorflow")
     return "pixels" if config.data.siblings == "features" and not has_backbone else config.data.siblings

@@ -21,6 +21,7 @@ LADDER, LEAST_ISOLATED = np.geomspace(0.02, 0.68, 18), 8
 WHOLE_SHARE, LEAST_IN_A_CLASS = 0.8, 10  # What holds this much of a class cannot be held out.
 LARGE_SHARE, LEAST_IN_A_SCENE = 0.25, 40  # What holds this much of several is a scene, as under one camera.
 ALL_PAIRS_UP_TO, LEAF, TREES = 2048, 512, 6
+SAME_PIXELS = 0.08  # Beyond this, thumbnails may only share a layout.
 LEAST_CONTRAST = 1  # In grey levels.
 
 
@@ -29,6 +30,7 @@ class Likeness(NamedTuple):
 
     vectors: np.ndarray
     mirrored: int = 0  # How many of its last numbers change their sign in a mirror.
+    across_splits: float = 2  # The longest link that may cost a source one of its own held-out images.
 
 
 def of_features(features: np.ndarray) -> Likeness:
@@ -50,15 +52,18 @@ def of_thumbnails(thumbnails: np.ndarray) -> Likeness:
     vectors /= np.maximum(contrast, LEAST_CONTRAST)
     even -= even.mean(axis=0)
     vectors *= contrast >= LEAST_CONTRAST
-    return Likeness(_standardized(vectors), width)
+    return Likeness(_standardized(vectors), width, SAME_PIXELS)
 
 
-def find(likeness: Likeness, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find(likeness: Likeness, classes: np.ndarray, splits: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """For each image, the first row of its siblings, and whether it hangs together with too much of its class."""
     rows = np.arange(len(classes))
     others, distances = neighbours(likeness)
 
+    is_allowed = True if splits is None else (splits[:, None] == splits[others]) | (distances < likeness.across_splits)
+
     def linked(is_link: np.ndarray, roots: np.ndarray = rows) -> np.ndarray:
+        is_link = is_link & is_allowed
         return connected(roots, np.nonzero(is_link)[0], others[is_link])
 
     # Within its class, or a small class would pass for one group.

@@ -99,8 +99,8 @@ def _with_siblings(
     if len(firsts) < siblings.LEAST_IMAGES:
         return groups, np.zeros(len(groups), bool), {}, []
     classes = np.unique([example.label or 0 for example in examples], return_inverse=True)[1]
-    leaders, is_chained = siblings.find(finder.likeness(firsts), classes[firsts])
     given = np.array([example.split for example in examples])
+    leaders, is_chained = siblings.find(finder.likeness(firsts), classes[firsts], (given == "train")[firsts])
     is_cut = np.zeros(len(groups), bool)
     before, groups = groups, similarity.connected(groups, np.arange(len(groups)), firsts[leaders][images])
     for is_held in (given == "val", given == "test"):  # One video as a whole split would leave it no interval.
