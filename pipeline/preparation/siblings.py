@@ -21,7 +21,7 @@ LADDER, LEAST_ISOLATED = np.geomspace(0.02, 0.68, 18), 8
 WHOLE_SHARE, LEAST_IN_A_CLASS = 0.8, 10  # What holds this much of a class cannot be held out.
 LARGE_SHARE, LEAST_IN_A_SCENE = 0.25, 40  # What holds this much of several is a scene, as under one camera.
 ALL_PAIRS_UP_TO, LEAF, TREES = 2048, 512, 6
-SAME_PIXELS = 0.08  # Beyond this, thumbnails may only share a layout.
+SAME_PIXELS = 0.03  # Beyond this, thumbnails may only share a layout.
 LEAST_CONTRAST = 1  # In grey levels.
 
 
