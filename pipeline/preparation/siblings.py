@@ -55,12 +55,13 @@ def of_thumbnails(thumbnails: np.ndarray) -> Likeness:
     return Likeness(_standardized(vectors), width, SAME_PIXELS)
 
 
-def find(likeness: Likeness, classes: np.ndarray, splits: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def find(likeness: Likeness, classes: np.ndarray, is_train: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """For each image, the first row of its siblings, and whether it hangs together with too much of its class."""
     rows = np.arange(len(classes))
     others, distances = neighbours(likeness)
 
-    is_allowed = True if splits is None else (splits[:, None] == splits[others]) | (distances < likeness.across_splits)
+    is_train = np.ones(len(rows), bool) if is_train is None else is_train
+    is_allowed = (is_train[:, None] == is_train[others]) | (distances < likeness.across_splits)
 
     def linked(is_link: np.ndarray, roots: np.ndarray = rows) -> np.ndarray:
         is_link = is_link & is_allowed
@@ -70,12 +71,12 @@ def find(likeness: Likeness, classes: np.ndarray, splits: np.ndarray | None = No
     ranks = np.clip(np.bincount(classes)[classes] // 2, 1, distances.shape[1] - 1)
     shares = _shares(others, distances, ranks)
     groups = linked(shares < _link_share(shares, likeness, ranks))
-    is_chained = _is_too_wide(groups, classes) | (_held(groups, classes, LARGE_SHARE, LEAST_IN_A_SCENE) > 0)
+    is_chained = _is_too_wide(groups, classes, is_train) | (_held(groups, classes, LARGE_SHARE, LEAST_IN_A_SCENE) > 0)
     groups, clusters = np.where(is_chained, rows, groups), [rows]
     for low, high in zip([-1, *LADDER], LADDER, strict=False):
         clusters.append(linked((distances >= low) & (distances < high), clusters[-1]))
     for own, wider in zip(clusters[1:], clusters[3:], strict=False):
-        sizes, is_too_wide = np.bincount(own)[own], _is_too_wide(own, classes)
+        sizes, is_too_wide = np.bincount(own)[own], _is_too_wide(own, classes, is_train)
         is_isolated = (sizes == np.bincount(wider)[wider]) & (sizes < len(rows))
         is_group = is_isolated & ~is_too_wide & (sizes >= LEAST_ISOLATED)
         groups = connected(groups, rows[is_group], own[is_group])
@@ -160,11 +161,14 @@ def _standardized(centred: np.ndarray) -> np.ndarray:
     return centred
 
 
-def _is_too_wide(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _is_too_wide(groups: np.ndarray, classes: np.ndarray, is_train: np.ndarray) -> np.ndarray:
     """Which images are in a group that is a whole class or a scene. A small class may be one thing, unless most are."""
     is_class = _held(groups, classes, WHOLE_SHARE, 2) > 0
     if is_class.mean() <= 0.5:
         is_class = _held(groups, classes, WHOLE_SHARE, LEAST_IN_A_CLASS) > 0
+    # Half of a class is enough where the source has chosen to hold out some of it.
+    is_divided = np.isin(groups, np.intersect1d(groups[is_train], groups[~is_train]))
+    is_class |= is_divided & (_held(groups, classes, 0.51, LEAST_IN_A_CLASS) > 0)
     is_mixed = _held(groups, classes, LARGE_SHARE, LEAST_IN_A_CLASS // 2) >= min(2, classes.max() + 1)
     return np.asarray(is_class | (is_mixed & (np.bincount(groups)[groups] >= LEAST_IN_A_SCENE)))
 

@@ -102,6 +102,7 @@ def _baseline(settings: Gate, evaluation: Evaluation, name: str, sign: int) -> I
         hint = "Check the labels, train for longer or add examples"
         if evaluation.ungrouped:
             hint = f"It recognizes siblings, and little else. Add images of other things: these show {count:,}"
+            hint += ". If the groups in the report are no siblings, --set=data.siblings=none"
         elif evaluation.folds and is_above and count < SMALL_VAL:
             hint = f"Add examples: there are only {count} {unit}"
         elif is_above and count < SMALL_VAL:

@@ -18,7 +18,7 @@ from tests.support.pictures import write
 
 MODELS = [*built_in_models().values(), UserModel]
 # Known by the content that they name, or by the number of steps that they come to.
-INDIRECT = {"model.backbone", "schedule.total_steps", "schedule.epochs"}
+INDIRECT = {"model.backbone", "schedule.total_steps", "schedule.epochs", "schedule.least_steps"}
 
 
 def keys(section, model, prefix=""):

@@ -74,8 +74,8 @@ def test_every_example_is_scored_and_learned_and_the_next_model_is_compared_on_t
     assert comparison["examples"] == 62 and comparison["served"]["accuracy"] > 0.95
     # The served export has learned these labels by heart, and only its stored predictions show how little that is.
     write("source", {f"train/{('red', 'blue')[n % 2]}/x{n}.png": scene(n) for n in range(30)})
-    run("--set=gate.compare=false").succeeded()
-    run("--set=model.class_balance=0.9").succeeded()
+    run("--set=gate.compare=false", "--set=data.siblings=none").succeeded()
+    run("--set=model.class_balance=0.9", "--set=data.siblings=none").succeeded()
     comparison = outcomes.Outcome.load("root").comparison
     assert comparison["served"]["accuracy"] == pytest.approx(comparison["candidate"]["accuracy"], abs=0.04)
     assert comparison["served"]["accuracy"] < 0.93
