@@ -17,8 +17,11 @@ schedule:
   shape: cosine
 train:
   batch_size: 256  # Of stored features, so a step takes milliseconds.
+  shuffle_megabytes: 32
   log_every: 50
   evaluate_every: 0  # The loss is convex, so the last step is the best, and val need not choose.
+runtime:
+  memory_megabytes: 64  # The features of 2,700 photos. More are streamed.
 evaluate:
   batch_per_replica: 8
   closing_test: true

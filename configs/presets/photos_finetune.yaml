@@ -21,7 +21,10 @@ schedule:
   decay_share: 0.9
 train:
   batch_size: 32
+  shuffle_megabytes: 256
   clip_norm: 1
   log_every: 25
   evaluate_every: 100
   checkpoint_every: 100
+runtime:
+  memory_megabytes: 1024

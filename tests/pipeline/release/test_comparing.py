@@ -66,6 +66,7 @@ def test_a_new_class_hides_no_regression_and_the_user_hears_of_drift_and_of_seen
     write(
         "source", {f"{s}/blue/{n}.jpg": photos.tinted(9 * c + n, "blue") for s, c in counts.items() for n in range(c)}
     )
+    Path("root/serving/1", exports.OUT_OF_FOLD).unlink()  # As a version that was not cross-validated.
     refusal = call("pipeline.run", *flags, "--set=gate.beat_baseline=false")
     refusal.refused(
         "On the 2 classes that both models know", "is statistically significant", "learned from 1 of the scored", code=4
