@@ -131,7 +131,8 @@ def _targets(evaluation: Evaluation) -> Iterator[Check]:
         if interval is None or interval[1] < target.wanted:
             yield Check(False, f"{text}. The model cannot reach it: ask for less, or add examples", "operating_point")
         else:
-            yield Check(True, text, "operating_point", is_warning=target.groups < target.needed)
+            is_short = 1 - (target.metrics[target.name] or 0) > 1.25 * (1 - target.wanted)
+            yield Check(True, text, "operating_point", is_warning=is_short or target.groups < target.needed)
 
 
 def _unearned(settings: Gate, text: str, rule: str) -> Check:

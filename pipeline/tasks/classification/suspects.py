@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 TEMPERATURES, RATES = np.geomspace(0.15, 6, 17), np.geomspace(0.002, 0.4, 15)
-USUAL_RATE = 0.04  # The mean of the prior.
+# The priors. Without them, a weak model would pass for a perfect one with many wrong labels.
+RATE_SCALE, LOG_TEMPERATURE_SPREAD = 0.025, 0.3
 MOST_FITTED = 20_000
 LEAST_SCORE = 0.15  # To be listed. A look costs seconds, and a wrong label more.
 
@@ -32,6 +33,7 @@ def chance_wrong(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
     some = slice(None, None, len(truth) // MOST_FITTED + 1)
     evidence = [np.log(likelihoods(some, temperature)[1]).sum(axis=1) for temperature in TEMPERATURES]
-    posterior = special.softmax(evidence + np.log(RATES) - RATES / USUAL_RATE)
+    prior = np.log(RATES) - RATES / RATE_SCALE - (np.log(TEMPERATURES)[:, None] / LOG_TEMPERATURE_SPREAD) ** 2 / 2
+    posterior = special.softmax(evidence + prior)
     likely = ((own, weights) for own, weights in zip(TEMPERATURES, posterior, strict=True) if weights.sum() > 1e-4)
     return np.sum([weights @ np.divide(*likelihoods(slice(None), own)) for own, weights in likely], axis=0)
