@@ -98,7 +98,10 @@ def _with_siblings(
     _, firsts, images = np.unique(digests, return_index=True, return_inverse=True)
     if len(firsts) < siblings.LEAST_IMAGES:
         return groups, np.zeros(len(groups), bool), {}, []
-    classes = np.unique([example.label or 0 for example in examples], return_inverse=True)[1]
+    counts = collections.Counter(example.labels for example in examples)  # A common set of labels acts as a class.
+    common = {labels: number for number, labels in enumerate(counts, 1) if counts[labels] >= siblings.LEAST_IN_A_CLASS}
+    numbers = [common.get(own.labels, 0) if own.label is None else own.label for own in examples]
+    classes = np.unique(numbers, return_inverse=True)[1]
     given = np.array([example.split for example in examples])
     leaders, is_chained = siblings.find(finder.likeness(firsts), classes[firsts], (given == "train")[firsts])
     is_cut = np.zeros(len(groups), bool)

@@ -11,7 +11,8 @@ TEMPERATURES, RATES = np.geomspace(0.15, 6, 17), np.geomspace(0.002, 0.4, 15)
 # The priors. Without them, a weak model would pass for a perfect one with many wrong labels.
 RATE_SCALE, LOG_TEMPERATURE_SPREAD = 0.025, 0.3
 MOST_FITTED = 20_000
-LEAST_SCORE = 0.15  # To be listed. A look costs seconds, and a wrong label more.
+# To be listed, and to be listed among the most doubtful tenth. A look costs seconds, and a wrong label more.
+LEAST_SCORE, LEAST_SCORE_AT_THE_TOP = 0.15, 0.05
 
 
 def by_group(logits: np.ndarray, truth: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -20,6 +21,11 @@ def by_group(logits: np.ndarray, truth: np.ndarray, groups: np.ndarray) -> tuple
     _, firsts, cases = np.unique(groups * len(truth) + labels, return_index=True, return_inverse=True)
     sums = np.stack([np.bincount(cases, column) for column in logits.T], axis=1)
     return sums / np.bincount(cases)[:, None], truth[firsts], cases
+
+
+def least_listed(scores: np.ndarray) -> float:
+    """A weak model is sure of nothing, but what it doubts most is still worth a look."""
+    return float(np.clip(np.quantile(scores, 0.9), LEAST_SCORE_AT_THE_TOP, LEAST_SCORE))
 
 
 def chance_wrong(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:

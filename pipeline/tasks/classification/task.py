@@ -130,7 +130,7 @@ class Classification(Task):
     def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
         logits, truth, cases = suspects.by_group(self.logits(kept["probabilities"]), kept["truth"], groups)
         scores, suggested = self.doubt(logits, truth)
-        for row in np.flatnonzero(scores[cases] >= suspects.LEAST_SCORE).tolist():
+        for row in np.flatnonzero(scores[cases] >= suspects.least_listed(scores)).tolist():
             yield Suspect(
                 float(scores[cases[row]]), row, self.spell(truth[cases[row]]), self.spell(suggested[cases[row]])
             )
