@@ -103,22 +103,22 @@ class _Edge:
             results = [run(example[None]) for example in self._floats(stored)]
             return {key: np.concatenate([result[key] for result in results]) for key in self._expected}
 
+        def count(split: str) -> int:
+            total = dataset.count(split)
+            return min(total, MOST_TRAINING_EXAMPLES) if dataset.is_cross_validated else total
+
         def read(split: str) -> Iterator[Arrays]:
-            for stored in batches.decoded(
-                dataset.payloads(split), count, dataset.schema, built.config.evaluate.batch_per_replica
-            ):
+            size = built.config.evaluate.batch_per_replica
+            for stored in batches.decoded(dataset.payloads(split), count(split), dataset.schema, size):
                 yield predictions.with_metrics(built, stored, predict(stored[self._field]))
 
         gap, split = self._checked(name, predict(self._stored)), dataset.evaluation_split
-        count = (
-            min(dataset.count(split), MOST_TRAINING_EXAMPLES) if dataset.is_cross_validated else dataset.count(split)
-        )
         return {
             "name": name,
             "bytes": len(content),
             "milliseconds": median_milliseconds(lambda: run(self._inputs[:1])),
             "difference": gap,
-            "metric": tally(built, read, split, count)[0].metrics[built.ranking_metric],
+            "metric": tally(built, read, split, count(split))[0].metrics[built.ranking_metric],
         }
 
     def add_tvm(self, litert_content: bytes) -> Row:
