@@ -36,9 +36,8 @@ _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 def fingerprint(source: Source, config: Config) -> str:
     parts = [STAGE_VERSION, source.digest, config.data.model_dump(mode="json", exclude={"source"})]
     parts += [method := embedding.method(config), bool(config.model.fold_count)]
-    parts += (
-        [pretrained.names_in(config)[pretrained.TRAINING], embedding.recipe(config)] if method == "features" else []
-    )
+    if method == "features":
+        parts += [pretrained.names_in(config)[pretrained.TRAINING], embedding.recipe(config)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.dataset import Dataset
 from pipeline.formats import records
+from pipeline.preparation import leaks
 from pipeline.schema import GROUP
 
 USUAL_COUNT = 5
@@ -22,15 +23,13 @@ class Folds(NamedTuple):
 
 
 def of_split(dataset: Dataset, split: str, count: int) -> Folds:
-    schema, firsts = dataset.schema, dict[bytes, int]()
-    strata, groups, draws = [], [], []
-    for row, features in enumerate(map(records.decode_features, dataset.payloads(split))):
+    schema, strata, names, draws = dataset.schema, [], [], []
+    for features in map(records.decode_features, dataset.payloads(split)):
         strata.append(schema.classes_in(features))
-        groups.append(firsts.setdefault(name, row) if (name := features.get(GROUP, [b""])[0]) else row)
+        names.append(features.get(GROUP, [b""])[0])
         draws.append(records.digest_of(features[schema.input_field][0]))
-    return Folds(
-        assign(strata, groups, draws, count), np.array(groups), assign(strata, range(len(draws)), draws, count)
-    )
+    groups = leaks.first_named(names)
+    return Folds(assign(strata, groups.tolist(), draws, count), groups, assign(strata, range(len(draws)), draws, count))
 
 
 def assign(strata: Sequence[Sequence[int]], groups: Sequence[int], draws: Sequence[int], count: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -32,11 +32,16 @@ def copies(digests: np.ndarray, thumbnails: np.ndarray) -> tuple[np.ndarray, lis
     return np.where(families == sizes.argmax(), len(families) + np.arange(len(families)), families)[images], [note]
 
 
+def first_named(names: Iterable[str | bytes | None]) -> np.ndarray:
+    """For each example, the first row that has its group's name. One with no name stands alone."""
+    firsts = dict[str | bytes, int]()
+    return np.array([firsts.setdefault(name, row) if name else row for row, name in enumerate(names)])
+
+
 def joined(families: np.ndarray, names: Sequence[str | None]) -> np.ndarray:
     """For each example, the first row of those that it is tied to, by being a copy or by its group's name."""
-    (_, firsts, inverse), seen = np.unique(families, return_index=True, return_inverse=True), dict[str, int]()
-    leaders = [row if name is None else seen.setdefault(name, row) for row, name in enumerate(names)]
-    return similarity.connected(firsts[inverse], np.arange(len(families)), np.array(leaders))
+    _, firsts, inverse = np.unique(families, return_index=True, return_inverse=True)
+    return similarity.connected(firsts[inverse], np.arange(len(families)), first_named(names))
 
 
 def leaking(ties: np.ndarray, splits: np.ndarray) -> np.ndarray:

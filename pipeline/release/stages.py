@@ -64,10 +64,7 @@ class Stages:
 
     def inspect(self, export_folder: str, served_model: ServedModel | None) -> dict[str, Any]:
         """What trainer.running.inspection finds, and under "content" the digest of the files that it read."""
-        split, content = (
-            self.split or self.dataset.seen_by(self.config.model).evaluation_split,
-            exports.content_digest(export_folder),
-        )
+        split, content = self.split or self._scored_dataset.evaluation_split, exports.content_digest(export_folder)
         served_model = served_model if self.config.gate.compare else None
         served_content = served_model and exports.content_digest(served_model.version.folder)
         key = stage_key("gate", content, split, served_content, self._selection("evaluate."))
@@ -85,15 +82,17 @@ class Stages:
         self.timings["gate"] = Stage("gate", self._stage_cache.seconds("gate"), is_reused)
         return {**inspection, "comparison": None} if served_model and served_model.is_overruled else dict(inspection)
 
+    @property
+    def _scored_dataset(self) -> Dataset:
+        return self.dataset.seen_by(self.config.model)
+
     def _inspect_afresh(self, export_folder: str, split: str, served_model: ServedModel | None) -> dict[str, Any]:
         with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
             output = os.path.join(scratch, "result.json")
             flags = {"export_dir": export_folder, "split": split, "output": output, "verbose": is_verbose()}
             flags |= {"served_dir": served_model.version.folder} if served_model else {}
             if served_model and (served := served_model.schema_and_config):
-                inputs = originals.write(
-                    self.dataset.seen_by(self.config.model), split, self.config, served, served_model.root, scratch
-                )
+                inputs = originals.write(self._scored_dataset, split, self.config, served, served_model.root, scratch)
                 flags |= {"served_inputs": inputs} if inputs else {}
             if served_model and served_model.profile:
                 served_model.profile.save(scratch)

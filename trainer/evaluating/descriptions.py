@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.artifacts.evaluations import BY_CLASS, BY_SIZE
 from pipeline.dataset import Dataset
 from pipeline.formats import records
+from pipeline.preparation import leaks
 from pipeline.schema import COLUMNS, GROUP, RUN
 
 MOST_VALUES = 50  # Of one column. Rarer ones share a slice.
@@ -57,8 +58,9 @@ def groups(dataset: Dataset, split: str, *, with_runs: bool = True) -> np.ndarra
 
 def _things(names: list[bytes]) -> np.ndarray:
     sizes = collections.Counter(names)
-    numbers = _numbered(b"" if sizes[name] > MOST_VIEWS or name.startswith(RUN.encode()) else name for name in names)
-    return np.arange(len(names)) if numbers is None else numbers
+    return leaks.first_named(
+        b"" if sizes[name] > MOST_VIEWS or name.startswith(RUN.encode()) else name for name in names
+    )
 
 
 def _group_name(fields: dict[str, list[Any]]) -> bytes:
@@ -66,8 +68,7 @@ def _group_name(fields: dict[str, list[Any]]) -> bytes:
 
 
 def _numbered(names: Iterable[bytes]) -> np.ndarray | None:
-    firsts: dict[bytes, int] = {}
-    numbers = np.array([firsts.setdefault(name, row) if name else row for row, name in enumerate(names)])
+    numbers = leaks.first_named(names)
     return numbers if len(np.unique(numbers)) < len(numbers) else None
 
 

@@ -72,10 +72,8 @@ def known(path: str, dataset: Dataset, split: str, groups: np.ndarray | None) ->
         return {}
     place_of = {digest: place for place, digest in enumerate(table["digest"].tolist())}
     places = np.array([place_of.get(digest, -1) for digest in facts["digest"].tolist()])
-    folds, groups = (
-        np.where(places < 0, -1, table["fold"][places]),
-        np.arange(len(places)) if groups is None else groups,
-    )
+    folds = np.where(places < 0, -1, table["fold"][places])
+    groups = np.arange(len(places)) if groups is None else groups
     is_usable = (places >= 0) & ~np.isin(groups, groups[folds != folds[groups]])  # A group is numbered by a member.
     outputs = {name.removeprefix("output/"): own for name, own in table.items() if name.startswith("output/")}
     return {row: content_cache.take(outputs, places[row : row + 1]) for row in np.flatnonzero(is_usable).tolist()}

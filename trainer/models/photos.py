@@ -81,9 +81,9 @@ class Photos(PhotoClassifier, FrozenFeatureModel):
         networks = {} if self.takes_features else {"backbone": self.network(shape, classes)}
         width = shape[0] if self.takes_features else networks["backbone"].output_shape[-1]
         pooled = backbones.pooled_width(settings.backbone) if settings.four_blocks else width
-        sizes = [(pooled, pooled), (width, min(max(FOUR_BLOCK_RANK, 2 * classes), width // 2))][
-            : 1 + settings.four_blocks
-        ]
+        sizes = [(pooled, pooled)]
+        if settings.four_blocks:
+            sizes.append((width, min(max(FOUR_BLOCK_RANK, 2 * classes), width // 2)))
         self._heads = [
             Heads(*size, len(powers) * len(settings.penalties), classes, settings.folds and settings.folds + 1)
             for size, powers in zip(sizes, WHITENINGS.values(), strict=False)

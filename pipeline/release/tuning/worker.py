@@ -146,10 +146,8 @@ class _Worker:
         return config
 
     def _dataset_for(self, config: Config) -> Dataset:
-        if (config.data, bool(config.model.fold_count)) == (
-            self._request.config.data,
-            bool(self._request.config.model.fold_count),
-        ):
+        base = self._request.config
+        if config.data == base.data and bool(config.model.fold_count) == bool(base.model.fold_count):
             return self._dataset
         dataset = prepare_in_root(self._request.root, config, self._stack, is_shared=True)[0].seen_by(config.model)
         if _val_digest(dataset) != _val_digest(self._dataset):

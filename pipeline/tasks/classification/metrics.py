@@ -92,7 +92,7 @@ def best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     """Of one class: of the thresholds with the best F1, the nearest to a half."""
     if not truth.any():
         return UNDECIDED
-    lowest_chosen, hits, chosen = _cuts(truth, scores)
+    lowest_chosen, hits, chosen = cuts(truth, scores)
     f1 = f1_scores(hits, hits[-1], chosen)
     highest_left = np.append(lowest_chosen[1:], 0)
     # The middle half of each gap, so that rounding in another runtime changes no label.
@@ -101,7 +101,7 @@ def best_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     return float(candidates[np.abs(candidates - UNDECIDED).argmin()])
 
 
-def _cuts(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def cuts(truth: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each distinct score, highest first, with how many positives and how many examples reach it."""
     order = np.argsort(-scores, kind="stable")
     ranked = scores[order].astype(np.float64)

@@ -10,6 +10,7 @@ from configs.sections.operating_point import OperatingPoint
 from pipeline.artifacts.evaluations import Curve, Target
 from pipeline.statistics import intervals
 from pipeline.tasks.base import Arrays
+from pipeline.tasks.classification.metrics import cuts
 
 UNSURE = "unsure"
 MOST_CURVES, MOST_POINTS = 3, 100
@@ -66,22 +67,16 @@ def curves(kept: Arrays, point: OperatingPoint, classes: Sequence[str]) -> Itera
     counts = truth.sum(axis=0)
     labels = [*by_number(point, classes)] or [np.where(counts, counts, np.inf).argmin()]
     for label in [label for label in labels if counts[label]][:MOST_CURVES]:
-        hits, taken = _cuts(scores[:, label], truth[:, label])
+        _, hits, taken = cuts(truth[:, label], scores[:, label])
         found = (truth & chosen)[:, label].sum()
         marked = (found / counts[label], found / chosen[:, label].sum()) if found else None
         yield _curve(f"Precision of {classes[label]}", "recall", hits / counts[label], hits / taken, marked)
     is_right, is_answered = (truth == chosen).all(axis=1), ~kept.get(UNSURE, np.zeros(len(truth), bool))
-    hits, taken = _cuts(confidence(scores, chosen), is_right)
+    _, hits, taken = cuts(is_right, confidence(scores, chosen))
     marked = (is_answered.mean(), is_right[is_answered].mean()) if is_answered.any() else None
     yield _curve(
         "Precision of its surest answers", "the share that is answered", taken / len(truth), hits / taken, marked
     )
-
-
-def _cuts(scores: np.ndarray, is_hit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(-scores, kind="stable")
-    last = np.flatnonzero(np.diff(scores[order], append=-np.inf))
-    return np.cumsum(is_hit[order])[last], last + 1
 
 
 def _curve(title: str, across: str, x: np.ndarray, y: np.ndarray, marked: tuple[float, float] | None) -> Curve:

@@ -1,6 +1,7 @@
 """What the variants of classification share. All of it works on flags, [example, class]."""
 
 import collections
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -96,9 +97,14 @@ class Classification(Task):
         return {"truth": self.spell(kept["truth"][row]), "prediction": self.spell(kept["chosen"][row])} if kept else {}
 
     def output_cells(self, kept: Arrays, row: int) -> dict[str, Any]:
-        names = (f"p({escaped(name)})" for name in self.schema.classes)
-        cells = dict(zip(names, kept["probabilities"][row], strict=True)) if kept else {}
-        return cells | dict(self.plain_cells({name: kept[name][row] for name in self.outputs_like(Flag) if kept}))
+        if not kept:
+            return {}
+        cells = dict(zip(self._probability_columns, kept["probabilities"][row], strict=True))
+        return cells | dict(self.plain_cells({name: kept[name][row] for name in self.outputs_like(Flag)}))
+
+    @functools.cached_property
+    def _probability_columns(self) -> list[str]:
+        return [f"p({escaped(name)})" for name in self.schema.classes]
 
     def missed_classes(self, kept: Arrays) -> dict[str, int]:
         if not kept:
@@ -160,7 +166,7 @@ class Classification(Task):
         ]
         explained = {"class_name", "class_names", "classes", "label", "probabilities"}
         explained |= {*self.outputs_like(self.truth_type), *self.outputs_like(Labels)}
-        cells += [(f"p({escaped(name)})", f"{value:.6f}") for name, value in zip(classes, probabilities, strict=True)]
+        cells += zip(self._probability_columns, (f"{value:.6f}" for value in probabilities), strict=True)
         cells += self.plain_cells({name: value for name, value in outputs.items() if name not in explained})
         if outputs.get(operating_point.UNSURE):
             headline = f"Unsure; perhaps {headline}"

@@ -35,6 +35,10 @@ class TemperatureSearch:
 
 class SigmoidTemperatureSearch(TemperatureSearch):
     def add(self, logits: np.ndarray, truth: np.ndarray) -> None:
-        """Each label is a choice between two classes, of which `absent` has the logit 0."""
-        is_there = truth.reshape(-1, 1)
-        super().add(logits.reshape(-1, 1) * [1, 0], np.hstack([is_there, ~is_there]))
+        super().add(*as_two_classes(logits, truth))
+
+
+def as_two_classes(logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row for each label of each example: a choice between two classes, of which `absent` has the logit 0."""
+    is_there = truth.reshape(-1, 1)
+    return logits.reshape(-1, 1) * [1, 0], np.hstack([is_there, ~is_there])

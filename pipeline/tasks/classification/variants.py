@@ -16,6 +16,7 @@ from pipeline.tasks.base import Arrays, Baseline, Batches
 from pipeline.tasks.classification import metrics, suspects
 from pipeline.tasks.classification.operating_point import UNSURE
 from pipeline.tasks.classification.task import Classification
+from pipeline.tasks.classification.temperature import as_two_classes
 
 
 class SingleLabel(Classification):
@@ -44,11 +45,9 @@ class SingleLabel(Classification):
         return [(kept["chosen"], kept["truth"])] if kept else []
 
     def cells(self, kept: Arrays, row: int) -> dict[str, Any]:
-        return (
-            super().cells(kept, row) | {"confidence": kept["probabilities"][row, kept["chosen"][row].argmax()]}
-            if kept
-            else {}
-        )
+        if not kept:
+            return {}
+        return super().cells(kept, row) | {"confidence": kept["probabilities"][row, kept["chosen"][row].argmax()]}
 
     def mistakes(self, kept: Arrays) -> tuple[np.ndarray, np.ndarray] | None:
         return (~self.claims(kept)[1], self.claims(kept)[0]) if kept else None
@@ -151,11 +150,7 @@ class MultiLabel(Classification):
         return np.asarray(super().logits(probabilities) - np.log(np.maximum(1 - probabilities, 1e-7)))
 
     def doubt(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each label is a choice between two classes, of which `absent` has the logit 0."""
-        is_there = truth.reshape(-1, 1)
-        each = suspects.chance_wrong(logits.reshape(-1, 1) * [1, 0], np.hstack([is_there, ~is_there])).reshape(
-            truth.shape
-        )
+        each = suspects.chance_wrong(*as_two_classes(logits, truth)).reshape(truth.shape)
         return 1 - np.prod(1 - each, axis=1), truth ^ (each >= np.minimum(0.5, each.max(axis=1, keepdims=True)))
 
     def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
