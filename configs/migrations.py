@@ -23,6 +23,8 @@ _NEW_DEFAULTS = (
     "data.strict",
     "data.val_split",
     "data.apply_color_profile",
+    "data.background",
+    "data.levels",
     "export.checkpoint",
     "model.backbone",
     "evaluate.kid_backbone",
@@ -40,7 +42,9 @@ config:
     layout: null, strict: false, classes: null, text_encoding: null, split_folders: null, split_lists: null,
     label_pattern: null, label_table: null, file_column: null, label_column: null, label_separator: null,
     split_column: null, group_column: null, input_folder: null, target_folder: null, input_affix: null,
-    target_affix: null, image_key: null, label_key: null}
+    target_affix: null, image_key: null, label_key: null, include: null, exclude: null, class_depth: null,
+    presence_column: null, uncertain_flags: null, numbers_as_classes: false, mask_values: null, mask_frame: null,
+    missing_masks: null, several_masks: null, background: white, levels: false}
   limits: {max_megapixels: 120, max_unpacked_gigabytes: 100, max_rejected_share: 0.2}
   augment: {
     crop_area: 1, crop_aspect: 1.3333333333333333, enlarge: 1, flip_horizontal: false, flip_vertical: false,

@@ -43,6 +43,9 @@ class Config(Section):
             return model_section(value.get("name")).model_validate(value)
         return value
 
+    def with_data(self, **keys: Any) -> "Config":
+        return self.model_copy(update={"data": self.data.model_copy(update=keys)})
+
 
 def model_section(name: object) -> type[ModelSettings]:
     return built_in_models().get(str(name), UserModel)

@@ -77,7 +77,8 @@ class Dataset:
         schema = self.schema
         hashes = {split: [shard.sha256 for shard in self.splits[split]] for split in self.stored_splits}
         parts: list[Any] = [hashes, schema.classes]
-        if schema.storage != "raw" or schema.fit != "stretch" or {"mask", "labels"} & {*schema.kinds.values()}:
+        is_plain = schema.storage == "raw" and schema.fit == "stretch" and not schema.levels
+        if not is_plain or {"mask", "labels"} & {*schema.kinds.values()}:
             parts.append(schema.to_json())  # The same records give other examples at another size.
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 

@@ -24,6 +24,7 @@ class Conventions:
     classes: tuple[str, ...] = ()
     colours: tuple[tuple[int, ...], ...] = ()  # Of each class, where the source's masks were in colours.
     fit: str = "stretch"
+    background: str = "white"  # Behind transparent pixels.
     # Not compared: a model suits a dataset however it is stored.
     interpolation: str = dataclasses.field(default="bilinear", compare=False)
     storage: str = dataclasses.field(default="raw", compare=False)
@@ -44,8 +45,12 @@ class Field:
 
     @property
     def white(self) -> int:
-        """The stored value that a model is given as 1."""
+        """The highest stored value of an image, and otherwise 1."""
         return 1
+
+    def stretch(self, shares: Any, clip: Any = np.clip) -> Any:
+        """What a model is given, from stored values divided by `white`. A graph passes its own `clip`."""
+        return shares
 
     @property
     def nbytes(self) -> int:
@@ -194,8 +199,21 @@ class Spatial(Field):
         return images.encode(value, name)
 
 
+@dataclasses.dataclass(frozen=True)
 class Image(Spatial):
+    levels: tuple[int, ...] = ()  # The 16-bit values that a model sees as black and as white, if not the extremes.
+
     kind = "picture"
+
+    def stretch(self, shares: Any, clip: Any = np.clip) -> Any:
+        if not self.levels:
+            return shares
+        low, high = (level / self.white for level in self.levels)
+        return clip((shares - low) / (high - low), 0, 1)
+
+    def draw(self, value: np.ndarray, schema: Conventions, below: np.ndarray | None = None) -> np.ndarray:
+        is_stored = self.levels and value.dtype == self.dtype
+        return images.to_8_bits(self.stretch(value / np.float32(self.white)) if is_stored else value)
 
     @property
     def white(self) -> int:

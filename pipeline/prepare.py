@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from configs.loader import DEFAULT_PRESET, load_config
 from pipeline.artifacts.places import default_data_dir
 from pipeline.console import command
 from pipeline.machines.allocator import keep_freed_memory
+from pipeline.preparation import choosing
 
 
 def define_flags() -> flags.FlagValues:
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
-    config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
+    config = choosing.config_from(values)
     gc.set_threshold(50_000)  # Python's 700 spends a fifth of a repeated run looking through the list of files.
     options = None
     if beam_flags:

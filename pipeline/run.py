@@ -1,6 +1,6 @@
 """Takes a source to a served model. Run it again to resume after any interruption.
 
-shardline run --config=C [--source=S] [--root=DIR] [the trainer's flags]
+shardline run [--config=C] [--source=S] [--root=DIR] [the trainer's flags]
 """
 
 import shlex

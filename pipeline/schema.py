@@ -28,20 +28,27 @@ class Schema(Conventions):
         shapes = {"labels": [len(document["classes"])], **document["shapes"]}
         dtypes = {name: _usual_dtype(kind, document["dtype"]) for name, kind in document["kinds"].items()}
         dtypes |= document.get("dtypes", {})
-        return cls(
+        plain = cls(
             document["kind"],
             {n: FIELDS[kind](tuple(shapes.get(n, ())), dtypes[n]) for n, kind in document["kinds"].items()},
             classes=tuple(document["classes"]),
             colours=tuple(map(tuple, document["colours"])),
             **{key: document[key] for key in ("fit", "interpolation", "storage")},
+            background=document.get("background", "white"),
         )
+        return plain.at_depth("uint16", tuple(document["levels"])) if "levels" in document else plain
 
     def to_json(self) -> dict[str, Any]:
         """Stored digests rest on it, so a new key appears only where it has something to say."""
         keys = ("kind", "shapes", "classes", "kinds", "ignore_label", "colours", "fit", "interpolation", "storage")
         dtype = self.input.dtype
         unusual = {n: own.dtype for n, own in self.fields.items() if own.dtype != _usual_dtype(own.kind, dtype)}
-        return {key: getattr(self, key) for key in keys} | {"dtype": dtype} | ({"dtypes": unusual} if unusual else {})
+        rare = {"dtypes": unusual, "levels": self.levels, "background": self.background.removeprefix("white")}
+        return {key: getattr(self, key) for key in keys} | {"dtype": dtype} | {k: own for k, own in rare.items() if own}
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return self.input.levels if isinstance(self.input, Image) else ()
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -79,8 +86,8 @@ class Schema(Conventions):
     def example_bytes(self) -> int:
         return sum(field.nbytes for field in self.fields.values() if field.shape)
 
-    def at_depth(self, dtype: str) -> "Schema":
-        deepened = {name: Image(field.shape, dtype) for name, field in self.images.items()}
+    def at_depth(self, dtype: str, levels: tuple[int, ...] = ()) -> "Schema":
+        deepened = {name: Image(field.shape, dtype, levels) for name, field in self.images.items()}
         return dataclasses.replace(self, fields=self.fields | deepened)
 
     def output(self, kind: str, shape: tuple[int, ...] = (), dtype: str = "float32") -> Field:
@@ -91,6 +98,8 @@ class Schema(Conventions):
     def describe(self) -> str:
         fields = ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in self.shapes.items())
         details = [fields, self.input.dtype, "cropped" * (self.fit == "crop")]
+        details += ["stretched from {} to {}".format(*self.levels)] if self.levels else []
+        details += [f"over {self.background}"] * (self.background != "white")
         details += ["multi-label"] * (Labels.kind in self.kinds.values())
         return f"{self.kind} ({', '.join(filter(None, details))})"
 

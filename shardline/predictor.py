@@ -72,7 +72,7 @@ class Predictor:
         return {name: own if name in (*texts, *route.spatial) else np.array(own) for name, own in columns.items()}
 
     def _fitted(self, index: int, given: Any, route: inference.Route) -> inference.Fitted:
-        config, name = self._export.config, f"Input {index}"
+        config, background, name = self._export.config, route.schema.background, f"Input {index}"
         try:
             if isinstance(given, str | os.PathLike):
                 path = os.fsdecode(given)
@@ -81,9 +81,11 @@ class Predictor:
                     storage.read_bytes(storage.normalize(path)), printable(path), config.limits.max_megapixels
                 )
             elif isinstance(given, Image.Image):
-                picture = images.from_pillow(given, apply_color_profile=config.data.converts_profiles)
+                picture = images.from_pillow(
+                    given, apply_color_profile=config.data.converts_profiles, background=background
+                )
             elif isinstance(given, np.ndarray):
-                picture = images.from_array(given)
+                picture = images.from_array(given, background)
             else:
                 raise InputError(f"{name} is a {type(given).__name__}. Pass a path, a PIL image or a NumPy array.")
             return route.fit(name, picture.pixels)

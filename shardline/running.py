@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import hashlib
 import json
 import os
 import signal
@@ -9,13 +10,17 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from shardline.packages import own_packages
 
 PathLike = str | os.PathLike[str]
 
 _TEXT_KEYS = ("name", "data.source", "model.name")  # --set takes these as they are, and the others as YAML.
+
+
+class DataFrame(Protocol):
+    def to_dict(self, orient: Any) -> Any: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +47,8 @@ class Progress:
 
 
 def run(
-    config: PathLike = "demo",
-    source: PathLike | None = None,
+    config: PathLike | None = None,
+    source: PathLike | DataFrame | None = None,
     root: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
@@ -57,6 +62,8 @@ def run(
 ) -> Result:
     """Does what `shardline run` does. `settings` are config keys, as in {"train.steps": 200}.
 
+    `source` may be a DataFrame with the columns of an index. Its paths start at the current folder.
+
     `progress` is True to print, False for silence, or a function to call with each line. A failure raises a
     CommandError; a RefusedError has the Result as its `result`.
     """
@@ -64,6 +71,8 @@ def run(
         from configs import errors
         from pipeline.console import bootstrap, events
 
+    if source is not None and not isinstance(source, str | os.PathLike):
+        source = _saved(source)
     named = {"config": config, "source": source, "root": root, "warm_start": warm_start}
     named |= {"split": split, "engine": engine, "tpu": tpu}
     flags = [f"--{name}={os.fspath(value)}" for name, value in named.items() if value is not None]
@@ -93,6 +102,32 @@ def run(
     if isinstance(raised, errors.RefusedError):
         raised.result = result
     raise raised
+
+
+def _saved(frame: Any) -> str:
+    """As an index in the cache, where the commands in the report still find it."""
+    with own_packages():
+        from configs.errors import InputError
+        from pipeline.files import cache, storage
+        from pipeline.sources import index
+
+    if not all(hasattr(frame, name) for name in ("isna", "convert_dtypes")):
+        raise InputError(f"The source is a {type(frame).__name__}. Pass a path, or a pandas DataFrame.")
+    frame = frame.reset_index(drop=frame.index.name is None).convert_dtypes()  # Or one gap would turn 1 into 1.0.
+    titles = list(map(str, frame.columns))
+
+    def cell(title: str, value: Any) -> str:
+        if hasattr(value, "__len__") and not isinstance(value, str):
+            return json.dumps(value if isinstance(value, dict) else list(map(str, value)), ensure_ascii=False)
+        is_path = title.lower() in index.PATHS and os.path.splitext(str(value))[1][1:2].isalpha()
+        return os.path.abspath(os.path.expanduser(value)) if is_path and ":" not in str(value)[:8] else str(value)
+
+    rows = zip(frame.itertuples(index=False), frame.isna().to_numpy(), strict=True)
+    cells = (["" if gap else cell(*own) for *own, gap in zip(titles, *row, strict=True)] for row in rows)
+    content = index.to_csv(titles, cells)
+    path = str(cache.cache_folder() / "indexes" / hashlib.sha256(content).hexdigest()[:32] / index.NAME)
+    storage.write_bytes(path, content)
+    return path
 
 
 def _as_text(key: str, value: Any) -> str:

@@ -1,13 +1,15 @@
 """The `data` and `limits` sections."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_serializer
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_serializer, field_validator
 
 from configs.addresses import is_url, without_secrets
 from configs.sections.base import BelowOne, Fixed, Free, Interpolation, Section, Seed, Selecting, Share, Side
 from configs.sections.layout import Layout
 from configs.sections.models import registry
+
+Level = Annotated[int, Field(ge=0, lt=2**16)]
 
 
 class Limits(Section):
@@ -35,6 +37,15 @@ class Data(Layout):
     siblings: Free[Literal["features", "pixels", "none"]] = "features"
     ignore_label: Fixed[NonNegativeInt | None] = None
     apply_color_profile: Selecting[bool | None] = None
+    background: Free[Literal["white", "grey", "black"] | None] = None
+    levels: Free[tuple[Level, Level] | Literal[False] | None] = None
+
+    @field_validator("levels")
+    @classmethod
+    def _rise(cls, levels: Any) -> Any:
+        if levels and levels[0] >= levels[1]:
+            raise ValueError("give the value for black, and then a higher one for white")
+        return levels
 
     @field_serializer("source")
     def _without_secrets(self, source: str | None) -> str | None:

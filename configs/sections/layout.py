@@ -3,14 +3,16 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
 from configs.sections.base import Fixed, Free, Section
 
 LayoutName = Literal[
-    "class_folders", "table", "names", "two_folders", "marked_names", "side_by_side", "tfrecords", "arrays"
+    "class_folders", "table", "names", "two_folders", "marked_names", "outlines", "side_by_side", "tfrecords", "arrays"
 ]
 Text = Annotated[str, Field(min_length=1)]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+MASK_VALUE = re.compile(r"(?:#|0x)([0-9a-fA-F]{6})|(\d{1,8})(?:-(\d{1,8}))?|other")
 
 
 class Layout(Section):
@@ -33,6 +35,24 @@ class Layout(Section):
     target_affix: Fixed[Text | None] = None
     image_key: Fixed[Text | None] = None
     label_key: Fixed[Text | None] = None
+    # A run knows its data by content, so these need not be part of what it is.
+    include: Free[Annotated[tuple[Text, ...], OneOrMore] | None] = None
+    exclude: Free[Annotated[tuple[Text, ...], OneOrMore] | None] = None
+    class_depth: Free[Annotated[tuple[PositiveInt, ...], OneOrMore] | None] = None
+    presence_column: Free[Text | Literal[False] | None] = None
+    uncertain_flags: Free[Literal["absent", "present", "skip"] | None] = None
+    numbers_as_classes: Free[bool] = False
+    mask_values: Free[dict[str, Text] | None] = None
+    mask_frame: Free[Literal["stored", "upright"] | None] = None
+    missing_masks: Free[Literal["background", "skip"] | None] = None
+    several_masks: Free[Literal["union", "classes"] | None] = None
+
+    @field_validator("mask_values")
+    @classmethod
+    def _are_mask_values(cls, values: dict[str, str] | None) -> dict[str, str] | None:
+        if not all(map(MASK_VALUE.fullmatch, values or ())):
+            raise ValueError("each key is a number, a range such as 1-9, a colour such as 0xfa3253, or `other`")
+        return values
 
     @field_validator("classes")
     @classmethod

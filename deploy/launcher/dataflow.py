@@ -6,7 +6,6 @@ import time
 from absl import flags
 
 from configs.errors import InputError
-from configs.loader import DEFAULT_PRESET, load_config
 from deploy.launcher import supervision
 from deploy.launcher.job import source_address
 from deploy.launcher.target import Settings, labels
@@ -15,6 +14,7 @@ from pipeline.console import command
 from pipeline.console.command import log
 from pipeline.console.processes import run_module
 from pipeline.files import storage
+from pipeline.preparation import choosing
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -27,7 +27,7 @@ def launch(settings: Settings, own: flags.FlagValues, arguments: list[str]) -> N
         return
     values = prepare.define_flags()
     command.parse_flags(values, arguments, keep_unknown=True)
-    config = load_config(values.config or DEFAULT_PRESET, command.overrides_from(values))
+    config = choosing.config_from(values)
     data_dir = values.data_dir or f"{settings.folder}/datasets/{config.name}"
     if not storage.is_remote(data_dir):
         raise InputError(f"Dataflow's workers cannot reach {data_dir}. Use --data_dir=gs://BUCKET/PATH, or omit it.")
@@ -36,6 +36,7 @@ def launch(settings: Settings, own: flags.FlagValues, arguments: list[str]) -> N
     options = [
         *_beam_flags("prepare", settings, own),
         *arguments,
+        *([f"--config={values.config}"] if values.config else []),
         f"--data_dir={data_dir}",
         *([f"--source={source}"] if uploads else []),
     ]

@@ -22,8 +22,11 @@ from pipeline import run, tune
 from pipeline.artifacts import pretrained
 from pipeline.console import command
 from pipeline.files import storage
+from pipeline.files.cache import cache_folder
 from pipeline.release import run_request
-from pipeline.sources.source import locate
+from pipeline.sources import index
+from pipeline.sources.items import EXCLUDED
+from pipeline.sources.source import Source, locate
 
 FORMAT_VERSION = 1
 PATH_KEYS = ("data.source=", "model.name=")
@@ -105,8 +108,31 @@ def source_address(config: Config, folder: str, uploads: dict[str, str], dry_run
     if storage.is_remote(source.name):
         return source.name
     address = f"{folder}/sources/{source.digest[:12]}"  # By content, so that a changed source is never mixed in.
+    if source.index:
+        return _index_address(source, address, uploads)
     uploads.update({f"{address}/{file.name}": file.path for file in source.files if os.access(file.path, os.R_OK)})
     return f"{address}/{source.files[0].name}" if source.is_single_file else address
+
+
+def _index_address(source: Source, address: str, uploads: dict[str, str]) -> str:
+    """The files that it names keep their whole paths below `address`, and a copy of the index names them there."""
+    assert source.index is not None
+    table, columns, _ = source.index
+    files = [*source.files[1:], *(file for own in source.containers.values() for file in own.files)]
+    paths = {os.path.normpath(file.path) for file in files if file.checksum not in (None, EXCLUDED)}
+    uploads.update({address + path: path for path in paths if path.startswith("/")})
+    places, found = {columns.get(title) for title in index.PATHS}, {file.name: file.path for file in source.files[1:]}
+
+    def moved(cell: str) -> str:
+        path = found.get(cell) or source.addresser()(cell)
+        return address + os.path.normpath(path) if path.startswith("/") else path
+
+    rows = ([moved(cell) if cell and n in places else cell for n, cell in enumerate(row.cells)] for row in table.rows)
+    storage.write_bytes(
+        copy := str(cache_folder() / "indexes" / f"{source.digest[:32]}.csv"), index.to_csv(table.header, rows)
+    )
+    uploads[f"{address}/{index.NAME}"] = copy
+    return f"{address}/{index.NAME}"
 
 
 def _backbone_address(name: str, role: pretrained.Role, folder: str, uploads: dict[str, str], dry_run: bool) -> str:

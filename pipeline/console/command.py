@@ -39,14 +39,19 @@ def common_flags() -> flags.FlagValues:
     """For a command that takes a config."""
     values = base_flags()
     flags.DEFINE_string(
-        "config", None, f"A YAML file or a preset ({', '.join(preset_names())}). Default: {DEFAULT_PRESET}.", values
+        "config",
+        None,
+        f"A YAML file or a preset ({', '.join(preset_names())}). Default: by the source, or {DEFAULT_PRESET}.",
+        values,
     )
     flags.DEFINE_multi_string("set", [], "Overrides a config key, as dotted.key=value", values)
     return values
 
 
 def define_source_flag(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("source", None, "A folder, an archive, a URL or gs://... Default: the preset's own.", values)
+    flags.DEFINE_string(
+        "source", None, "A folder, an archive, an index.csv, a URL or gs://... Default: the preset's own.", values
+    )
 
 
 def overrides_from(values: flags.FlagValues) -> list[str]:

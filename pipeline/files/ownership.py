@@ -12,19 +12,26 @@ FOLDER = ".shardline"
 
 def record(folder: str, local_files: Iterable[str]) -> None:
     """Notes the checksums of files that are about to be written. It comes first, so that a kill disowns none."""
-    if content := "\n".join(sorted(map(storage.checksum, local_files))).encode():
+    record_checksums(folder, map(storage.checksum, local_files))
+
+
+def record_checksums(folder: str, checksums: Iterable[str]) -> None:
+    if content := "\n".join(sorted(checksums)).encode():
         storage.write_bytes(storage.join(folder, FOLDER, hashlib.sha256(content).hexdigest()[:24]), content)
 
 
 def check_recorded(folder: str, paths: Collection[str], flag: str) -> None:
     """Refuses unless each of these existing files is just as `record` saw it, so an edited result is kept too."""
+    if path := unrecorded(folder, paths):
+        refuse(path, flag)
+
+
+def unrecorded(folder: str, paths: Collection[str]) -> str | None:
     notes = storage.join(folder, FOLDER)
     known = {hashlib.md5(usedforsecurity=False).hexdigest()}  # An empty file holds nothing to lose.
     for entry in storage.list_files(notes) if paths else ():
         known.update(storage.read_bytes(storage.join(notes, entry.name)).decode(errors="replace").split())
-    for path in paths:
-        if storage.checksum(path) not in known:
-            refuse(path, flag)
+    return next((path for path in paths if storage.checksum(path) not in known), None)
 
 
 def check_unused(folder: str, names: Iterable[str], flag: str) -> None:

@@ -93,6 +93,11 @@ def upright_size(content: bytes) -> tuple[int, int]:
     return (height, width) if is_turned else (width, height)
 
 
+def may_be_transparent(content: bytes) -> bool:
+    with reporting_damage("The image"):
+        return bool((image := _open(content)) and image.has_transparency_data)
+
+
 @contextlib.contextmanager
 def reporting_damage(name: str) -> Iterator[None]:
     try:

@@ -17,6 +17,9 @@ from pipeline.formats.recognition import SUFFIXES, UnreadableImageError
 from pipeline.formats.samples import Stored, by_rows, upright
 
 LEAST_16_BIT_WHITE = 2**14  # Below it, the values are most likely of 8 to 14 bits, and not those of a dark image.
+BACKGROUNDS = {"white": 255, "black": 0, "grey": 128}  # What transparent pixels may be laid over, in order of choice.
+NOT_16_BITS = "it has 8 bits, and this model stretches the 16-bit values {} to {}; send it as the training images were"
+BLANK = "nothing shows against the background, so set another in data.background"
 NEAR_BLACK = (
     "it is uint16 with no value near 65535, so this 8-bit model would see it as near black; "
     "scale it to uint8, as the training images were"
@@ -25,26 +28,29 @@ NEAR_BLACK = (
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    pixels: np.ndarray  # Upright, with 1 or 3 channels, as uint8 or uint16, and any alpha laid over white.
+    pixels: np.ndarray  # Upright, with 1 or 3 channels, as uint8 or uint16, and any alpha over a background.
     notes: tuple[str, ...] = ()  # What the file holds and the pixels don't, in phrases that can be counted.
     is_plain_jpeg: bool = False  # tf.io.decode_jpeg, with INTEGER_ACCURATE, gives these pixels from the same bytes.
+    orientation: int = 1  # EXIF's number for the turn that was made.
 
 
-def read(content: bytes, *, name: str, max_megapixels: float, apply_color_profile: bool = False) -> Picture:
+def read(
+    content: bytes, *, name: str, max_megapixels: float, apply_color_profile: bool = False, background: str = "white"
+) -> Picture:
     stored = decoding.decode(content, name=name, max_megapixels=max_megapixels)
     is_common_jpeg = stored.format == "JPEG" and _is_common_jpeg(content, *stored.samples.shape[:2])
-    return _as_picture(stored, apply_color_profile, is_common_jpeg)
+    return _as_picture(stored, apply_color_profile, background, is_common_jpeg)
 
 
-def from_pillow(image: Image.Image, *, apply_color_profile: bool = False) -> Picture:
+def from_pillow(image: Image.Image, *, apply_color_profile: bool = False, background: str = "white") -> Picture:
     """As `read` would take the image's file, as far as Pillow has kept it: it has no 16-bit colour."""
     if not image.width * image.height:
         raise UnreadableImageError("it has no pixels")
     with decoding.reporting_damage("The image"):
-        return _as_picture(decoding.from_pillow(image), apply_color_profile)
+        return _as_picture(decoding.from_pillow(image), apply_color_profile, background)
 
 
-def from_array(array: np.ndarray) -> Picture:
+def from_array(array: np.ndarray, background: str = "white") -> Picture:
     """Height x width, and grey, RGB or RGBA channels last."""
     if array.dtype not in (np.uint8, np.uint16):
         hint = "for floats in 0-1, pass np.rint(array * 255)" if array.dtype.kind == "f" else "for 0-255, pass array"
@@ -52,7 +58,8 @@ def from_array(array: np.ndarray) -> Picture:
     if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
         raise UnreadableImageError(f"its shape is {array.shape}, not height x width with 1, 3 or 4 channels last")
     samples = np.atleast_3d(array)
-    return _as_picture(Stored(samples, "", "rgb" if samples.shape[2] > 1 else "gray", array.itemsize * 8), False)
+    stored = Stored(samples, "", "rgb" if samples.shape[2] > 1 else "gray", array.itemsize * 8)
+    return _as_picture(stored, False, background)
 
 
 def decode(content: bytes, *, name: str = "The image", max_megapixels: float = np.inf) -> np.ndarray:
@@ -112,7 +119,7 @@ def png_data_url(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def _as_picture(stored: Stored, apply_color_profile: bool, is_common_jpeg: bool = False) -> Picture:
+def _as_picture(stored: Stored, apply_color_profile: bool, background: str, is_common_jpeg: bool = False) -> Picture:
     pixels, notes = stored.samples, stored.notes
     if pixels.dtype not in (np.uint8, np.uint16):
         raise UnreadableImageError(f"its pixels are {pixels.dtype}, with no fixed white; save it as 16-bit PNG or TIFF")
@@ -127,9 +134,11 @@ def _as_picture(stored: Stored, apply_color_profile: bool, is_common_jpeg: bool 
     if has_profile and not apply_color_profile:
         notes += (color_profiles.IGNORED,)
     if pixels.shape[2] in (2, 4):
-        pixels = by_rows(functools.partial(_over_white, is_premultiplied=stored.is_premultiplied), pixels)
+        has_shape, level = pixels[..., -1].min() < pixels[..., -1].max(), BACKGROUNDS[background]
+        pixels = by_rows(functools.partial(_over, level=level, is_premultiplied=stored.is_premultiplied), pixels)
+        notes += (BLANK,) if has_shape and pixels.min() == pixels.max() else ()
     is_as_stored = stored.orientation == 1 and stored.colour_space != "cmyk" and not is_converted
-    return Picture(upright(pixels, stored.orientation), notes, is_common_jpeg and is_as_stored)
+    return Picture(upright(pixels, stored.orientation), notes, is_common_jpeg and is_as_stored, stored.orientation)
 
 
 def _for_codec(pixels: np.ndarray) -> np.ndarray:
@@ -152,8 +161,8 @@ def _without_inks(cmyk: np.ndarray) -> np.ndarray:
     return np.asarray(Image.frombytes("CMYK", cmyk.shape[1::-1], to_depth(cmyk, "uint8").tobytes()).convert("RGB"))
 
 
-def _over_white(pixels: np.ndarray, is_premultiplied: bool) -> np.ndarray:
+def _over(pixels: np.ndarray, level: int, is_premultiplied: bool) -> np.ndarray:
     white = np.iinfo(pixels.dtype).max
     opacity = pixels[..., -1:] / np.float32(white)
     colours = pixels[..., :-1] if is_premultiplied else pixels[..., :-1] * opacity
-    return np.asarray(np.rint(np.minimum(colours + white * (1 - opacity), white)), pixels.dtype)
+    return np.asarray(np.rint(np.minimum(colours + white // 255 * level * (1 - opacity), white)), pixels.dtype)

@@ -4,9 +4,10 @@ import colorsys
 import dataclasses
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from pipeline.formats import decoding, images
 from pipeline.formats.recognition import UnreadableImageError
@@ -17,7 +18,11 @@ COLOUR = 1 << 24  # A colour's value is COLOUR + 0xRRGGBB, above every number th
 NEAR = 48  # How far from 0 and 255 JPEG's ringing takes a pixel at ordinary qualities.
 JPEG_BLOCK = 8
 
+UPRIGHT = b"Frame\0upright"  # A PNG's text chunk: the mask was drawn for the image as it is shown.
+NO_CLASS = "ignore"
+
 Colour = tuple[int, int, int]
+Legend = tuple[tuple[str, str], ...]  # Keys as in data.mask_values, each with its class. The last that fits counts.
 
 
 class LossyMaskError(UnreadableImageError):
@@ -29,6 +34,7 @@ class Mask:
     values: np.ndarray  # Height x width, upright. Grey pixels are numbers, and the others colours.
     palette: np.ndarray | None = None  # Where the values are indices, the colour of each.
     notes: tuple[str, ...] = ()
+    is_upright: bool = False  # The file says so, or how to turn it. Otherwise it may follow its image's stored pixels.
 
 
 def read(content: bytes, *, name: str, max_megapixels: float) -> Mask:
@@ -40,14 +46,14 @@ def read(content: bytes, *, name: str, max_megapixels: float) -> Mask:
         samples, alpha = samples[..., :-1], samples[..., -1:]
         is_cut_out = stored.palette is None and alpha.min() < 2**stored.bits - 1 and (samples == samples[0, 0]).all()
         samples = alpha if is_cut_out else samples
-    if stored.is_lossy:
-        return Mask(_black_or_white(images.to_depth(samples, "uint8"), stored.format), notes=stored.notes)
-    return Mask(_values(samples), stored.palette, stored.notes)
+    values = _black_or_white(images.to_depth(samples, "uint8"), stored.format) if stored.is_lossy else _values(samples)
+    return Mask(values, stored.palette, stored.notes, stored.orientation != 1 or UPRIGHT in content[:1024])
 
 
-def encode(numbers: np.ndarray) -> bytes:
+def encode(numbers: np.ndarray, *, is_upright: bool = False) -> bytes:
     """A grey PNG, which any decoder reads back as the same numbers."""
-    return _png(_to_pillow(numbers))
+    (chunks := PngImagePlugin.PngInfo()).add(b"tEXt", UPRIGHT)
+    return _png(_to_pillow(numbers), pnginfo=chunks if is_upright else None)
 
 
 def encode_palette(numbers: np.ndarray, colours: Sequence[Sequence[int]] | None = None) -> bytes:
@@ -109,6 +115,6 @@ def _to_pillow(numbers: np.ndarray) -> Image.Image:
     return Image.fromarray(numbers.reshape(numbers.shape[:2]).astype(np.uint8))
 
 
-def _png(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "PNG")
+def _png(image: Image.Image, **options: Any) -> bytes:
+    image.save(file := io.BytesIO(), "PNG", **options)
     return file.getvalue()

@@ -21,15 +21,16 @@ from pipeline.dataset import FORMAT_VERSION, MANIFEST, Dataset
 from pipeline.files import content_cache, locks, ownership, storage
 from pipeline.files.content_cache import Cache
 from pipeline.formats import decoding
-from pipeline.preparation import aspect, embedding, loading, manifest, sharding, siblings, splitting, summary
+from pipeline.preparation import embedding, indexing, loading, manifest, sharding, siblings, splitting, summary, viewing
 from pipeline.preparation.loading import Loaded
 from pipeline.preparation.workers import Workers
-from pipeline.sources import download
+from pipeline.sources import download, index
 from pipeline.sources.items import Contents
-from pipeline.sources.source import Source, locate, read_contents
+from pipeline.sources.reading import read_contents
+from pipeline.sources.source import Source, locate
 
 # Raise this when the same source and settings should give other bytes.
-STAGE_VERSION = 5
+STAGE_VERSION = 6
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
@@ -49,19 +50,24 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
     if dataset := _up_to_date(data_dir, wanted):
         log.info("The dataset in %s is up to date.", data_dir)
     else:
+        if source.name == storage.join(data_dir, index.NAME):
+            raise InputError(f"{source.name} is the source, and would be replaced. Choose another {flag('data_dir')}.")
         storage.check_writable(data_dir)
         if not any(storage.is_file(storage.join(data_dir, name)) for name in (MANIFEST, locks.LOCK_NAME)):
-            ownership.check_unused(data_dir, [summary.PREVIEW, summary.SIBLINGS], flag("data_dir"))
+            ownership.check_unused(data_dir, [summary.PREVIEW, summary.SIBLINGS, index.NAME], flag("data_dir"))
         with _removed_if_left_empty(data_dir), locks.own_folder(data_dir, wait=True) as check_owner:
             dataset = _up_to_date(data_dir, wanted)
             if dataset is None:
+                if indexing.is_edited(data_dir):
+                    ownership.refuse(storage.join(data_dir, index.NAME), flag("data_dir"))
                 log.info("Preparing %s in %s", source.name, data_dir)
                 try:
                     dataset = _build(config, source, data_dir, wanted, beam_options)
                     check_not_stopped()
                     check_owner()
-                    if dataset.schema.holds_images:
+                    if table := dataset.manifest.pop("index"):
                         summary.draw(dataset)
+                        indexing.publish(table, data_dir)
                     storage.write_json(storage.join(data_dir, MANIFEST), dataset.manifest)
                 finally:
                     with contextlib.suppress(CommandError):
@@ -74,6 +80,8 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
 def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
     dataset = Dataset.find(data_dir)
     if dataset is None or dataset.manifest.get("fingerprint") != wanted:
+        return None
+    if dataset.schema.holds_images and not storage.is_file(storage.join(data_dir, index.NAME)):
         return None
     if decoding.has_heic() and any(item["reason"] == decoding.NEEDS_HEIC for item in dataset.manifest["rejected"]):
         return None
@@ -92,7 +100,7 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
         contents = read_contents(source, config, scratch)
         manifest.check_losses(contents.rejected, len(contents.examples), config)
         _check_public_counts(source, contents)
-        job = aspect.fitted_to(contents.examples, config), contents, data_dir, wanted, workers
+        job = viewing.fitted_to(contents.examples, config), source, contents, data_dir, wanted, workers
         try:
             described = _write(*job)
         except content_cache.LostError:  # The cache has dropped what was corrupt, so that is decoded again.
@@ -104,10 +112,12 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
     return Dataset(data_dir, origin | described)
 
 
-def _write(config: Config, contents: Contents, data_dir: str, wanted: str, workers: Workers) -> dict[str, Any]:
-    """Writes the shards, and returns most of the manifest."""
+def _write(
+    config: Config, source: Source, contents: Contents, data_dir: str, wanted: str, workers: Workers
+) -> dict[str, Any]:
+    """Writes the shards, and returns most of the manifest, with the content of the index."""
     data, task_type = config.data, tasks.of_kind(config.data.kind, contents.truth)
-    task = task_type(task_type.schema_for(data, contents.classes), {})
+    task = task_type(task_type.schema_for(data, contents.classes, contents.colours), {})
     recipe = loading.CACHE_NAME, loading.recipe(task, config, STAGE_VERSION), wanted[:12]
     if contents.examples:
         splitting.check_has_train({example.split for example in contents.examples})  # Refuses before the work.
@@ -122,7 +132,9 @@ def _write(config: Config, contents: Contents, data_dir: str, wanted: str, worke
     manifest.check_classes(contents, loaded, config)
     annotations = task.annotate([example.classes for example in loaded.examples], loaded.extras(), data)
     schema = task_type.schema_for(data, annotations.classes, annotations.colours)
-    schema = schema.at_depth("uint16" if loaded.table["is_deep"].any() else "uint8")
+    if loaded.table["is_deep"].any():
+        ranges = loaded.table["levels"][[example.split == "train" for example in loaded.examples]]
+        schema = schema.at_depth("uint16", viewing.levels(ranges, schema, data))
     task, method = task_type(schema, {}), embedding.method(config)
 
     def write_some(rows: np.ndarray, ids: list[str]) -> Dataset:
@@ -136,13 +148,14 @@ def _write(config: Config, contents: Contents, data_dir: str, wanted: str, worke
     def likeness(rows: np.ndarray) -> siblings.Likeness:
         if method == "pixels":
             return siblings.of_thumbnails(loaded.table["thumbnail"][rows])
-        place = places.cache_for(data_dir), [recipe[1], schema.input.dtype], wanted[:12]
+        place = places.cache_for(data_dir), [recipe[1], schema.input.dtype, schema.levels], wanted[:12]
         return siblings.of_features(embedding.features(loaded, rows, config, place, write_some))
 
     finder = None if method == "none" else splitting.SiblingFinder(method, likeness)
     assigned = splitting.assign(loaded.examples, loaded.table, annotations.strata, contents.classes, config, finder)
     folder = storage.join(data_dir, f"shards-{wanted[:12]}")
     return {
+        "index": schema.holds_images and indexing.compose(source, loaded.examples, assigned, task, folder),
         "settings": data.model_dump(mode="json", exclude={"source"}),
         "splits": sharding.write(loaded, assigned, annotations.values, task, data, folder, workers),
         **manifest.describe(schema, contents, loaded, annotations, assigned),

@@ -21,10 +21,12 @@ ASPECT_TOLERANCE = 0.02
 KEPT_AREA = 4  # A JPEG up to this many times the needed area stays as it is. That covers 500x375 photos at 224.
 METADATA_BYTES = 2**16  # A JPEG with more than this beyond its raw pixels carries something else, such as a video.
 THUMBNAIL_SIDE = 16
+STRAY_PIXELS = 0.1  # In percent. A sensor has dead and hot ones.
 
 
 def key_of(example: FileExample) -> str:
-    return content_cache.key_of(" ".join(str(file.checksum) for file in example.files).encode())
+    parts = [str(file.checksum) for file in example.files] + [json.dumps(example.legend)] * bool(example.legend)
+    return content_cache.key_of(" ".join(parts).encode())
 
 
 def convert_files(examples: Sequence[FileExample], task: Task, config: Config, cache: Cache) -> list[Rejection]:
@@ -54,6 +56,7 @@ def convert_arrays(
         "sizes": np.zeros((count, 2, 2), np.int32),  # [image, (height, width)] in the source, or zeros.
         "moments": np.zeros((count, 2, 3, 2)),  # [image, channel, (mean, mean square)], where white is 1.
         "is_deep": np.full(count, any(batch.itemsize == 2 for batch in arrays)),
+        "levels": np.tile(np.array([0, 2**16 - 1], np.uint16), (count, 1)),  # The input's darkest and brightest.
     }
     if not schema.holds_images:
         return [_rows(batch) for batch in arrays], facts
@@ -65,6 +68,8 @@ def convert_arrays(
             stored.append([b""] * count if index in kept else _rows(fitted))
         else:  # A reader fits it, so an image that is smaller than the model's stays small.
             stored.append(list(map(images.encode_quickly, batch if batch.size < fitted.size else fitted)))
+        if index == 0 and fitted.itemsize == 2:
+            facts["levels"][:] = np.percentile(fitted.reshape(count, -1), (STRAY_PIXELS, 100 - STRAY_PIXELS), axis=1).T
         facts["sizes"][:, index] = batch.shape[1:3]
         for channel, plane in enumerate(np.moveaxis(fitted.reshape(count, -1, field.shape[2]), 2, 0)):
             sums = np.stack([plane.sum(1, np.uint64), np.square(plane, dtype=np.uint32).sum(1, np.uint64)], axis=1)
@@ -93,7 +98,7 @@ def _convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, T
                 read.append(_read(contents[-1], file.name, config))
                 notes += [(index, note) for note in read[-1].notes]
             else:
-                content, extra = task.read_truth(contents[-1], file.name, read[0].pixels.shape, config)
+                content, extra = task.read_truth(contents[-1], file.name, read[0], example.legend, config)
                 truth, notes = [content], notes + [(index, note) for note in extra.pop("notes")]
         pixels, arranged = task.arrange([image.pixels for image in read], contents[-1], config.data)
     except (images.UnreadableImageError, OSError) as error:
@@ -122,7 +127,13 @@ def _convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, T
 
 def _read(content: bytes, name: str, config: Config) -> images.Picture:
     limit, to_srgb = config.limits.max_megapixels, config.data.converts_profiles
-    return images.read(content, name=name, max_megapixels=limit, apply_color_profile=to_srgb)
+    return images.read(
+        content,
+        name=name,
+        max_megapixels=limit,
+        apply_color_profile=to_srgb,
+        background=config.data.background or "white",
+    )
 
 
 def _rows(batch: np.ndarray) -> list[bytes]:
@@ -131,5 +142,7 @@ def _rows(batch: np.ndarray) -> list[bytes]:
 
 
 def _thumbnail(pixels: np.ndarray) -> np.ndarray:
+    if pixels.itemsize == 2 and (span := int(np.ptp(pixels))) < images.LEAST_16_BIT_WHITE:  # Or it would be flat.
+        pixels = (pixels - pixels.min()) / np.float32(max(1, span))
     grey = images.to_pillow(pixels).convert("L")
     return np.asarray(grey.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR))

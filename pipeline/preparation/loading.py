@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL
 
+from configs.errors import InputError
 from configs.schema import Config
 from pipeline.console.command import log
 from pipeline.files import content_cache
@@ -41,6 +42,7 @@ def recipe(task: Task, config: Config, stage_version: int) -> list[Any]:
     """All that decides what is stored of a file. Labels, ids and splits are written afresh each time."""
     schema, data = task.schema, config.data
     settings = [data.input_side, data.converts_profiles, schema.fit, schema.interpolation, schema.storage]
+    settings += [schema.background, str(data.mask_frame)]
     return [stage_version, PIL.__version__, config.limits.max_megapixels, schema.kind, schema.shapes, settings]
 
 
@@ -81,7 +83,16 @@ def load_arrays(contents: Contents, task: Task, scratch: Cache, *, wants_thumbna
             labels = part["label"].tolist() if "label" in part else [None] * len(values)
             examples += [FileExample(array_id(split, n), split, (), own) for n, own in enumerate(labels, seen[split])]
             seen[split] += len(values)
-    return Loaded(examples, content_cache.join(tables), [], len(examples) * schema.example_bytes >= BEAM_FROM_BYTES)
+    table = content_cache.join(tables)
+    if contents.picks:
+        rows = {example.id: row for row, example in enumerate(examples)}
+        if missing := next((name for name in contents.picks if name not in rows), None):
+            raise InputError(f"The index names {missing}, which is not among the source's {len(rows):,} examples.")
+        examples, table = (
+            [*contents.picks.values()],
+            content_cache.take(table, np.array([*map(rows.get, contents.picks)])),
+        )
+    return Loaded(examples, table, [], len(examples) * schema.example_bytes >= BEAM_FROM_BYTES)
 
 
 def array_id(split: str, row: int) -> str:

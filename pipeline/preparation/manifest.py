@@ -103,5 +103,5 @@ def _list_some(rejected: Sequence[Rejection]) -> str:
 
 
 def _describe_unlabelled(contents: Contents) -> dict[str, Any]:
-    folders = {posixpath.dirname(file.name) for file in contents.unlabelled}
-    return {"files": len(contents.unlabelled), "folder": posixpath.commonpath(list(folders)) if folders else ""}
+    start = posixpath.commonprefix([file.name for file in contents.unlabelled])
+    return {"files": len(contents.unlabelled), "folder": posixpath.dirname(start)}

@@ -16,7 +16,8 @@ from pipeline.preparation import converting
 from pipeline.preparation.loading import array_id
 from pipeline.schema import Schema
 from pipeline.sources.items import ChangedError, Contents
-from pipeline.sources.source import locate, read_contents
+from pipeline.sources.reading import read_contents
+from pipeline.sources.source import locate
 
 
 def write(
@@ -25,8 +26,9 @@ def write(
     """The path of an .npy file with a row for each example. None if the dataset holds those very pixels."""
     own, (schema, other_config) = dataset.schema, other
     to_srgb, shape = other_config.data.converts_profiles, schema.shapes[schema.input_field]
-    stored = own.shapes[own.input_field], own.fit, own.interpolation, config.data.converts_profiles
-    if own.kind != schema.kind or not own.holds_images or stored == (shape, schema.fit, schema.interpolation, to_srgb):
+    stored = own.shapes[own.input_field], own.fit, own.interpolation, config.data.converts_profiles, own.background
+    wanted = shape, schema.fit, schema.interpolation, to_srgb, schema.background
+    if own.kind != schema.kind or not own.holds_images or stored == wanted:
         return None
     rows = collections.defaultdict(list)
     for row, payload in enumerate(dataset.payloads(split)):
@@ -46,11 +48,10 @@ def write(
         for e in contents.examples
         if e.split == given and (given, e.id) not in leaked
     }
-    task, data = tasks.find(own), config.data.model_copy(update={"apply_color_profile": to_srgb})
-    as_other = config.model_copy(update={"data": data})
+    task, as_other = tasks.find(own), config.with_data(apply_color_profile=to_srgb, background=schema.background)
     with ThreadPoolExecutor(min(8, usable_cores())) as pool:
-        wanted = rows.keys() & examples.keys()
-        list(pool.map(lambda name: put(name, converting.read_images(examples[name], task, as_other)[0]), wanted))
+        names = rows.keys() & examples.keys()
+        list(pool.map(lambda name: put(name, converting.read_images(examples[name], task, as_other)[0]), names))
     for name, image in _array_rows(contents, own.input_field):
         if name in rows:
             put(name, image)

@@ -138,9 +138,8 @@ def _picture_numbers(field: str, planes: np.ndarray) -> Iterator[tuple[str, str,
 def _planes(pixels: np.ndarray, schema: Schema) -> np.ndarray:
     """[channel, height, width] in 0-1. Some of a large image's pixels tell as much as all."""
     stride = max(1, min(pixels.shape[:2]) // MEASURED_SIDE) | 1  # An even one could keep in step with a pattern.
-    return np.ascontiguousarray(pixels[::stride, ::stride].transpose(2, 0, 1), np.float32) / np.float32(
-        schema.input.white
-    )
+    planes = np.ascontiguousarray(pixels[::stride, ::stride].transpose(2, 0, 1), np.float32)
+    return np.asarray(schema.input.stretch(planes / np.float32(schema.input.white)))
 
 
 def _look(planes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.formats import geometry, sheets
 from pipeline.preparation import data_warnings
+from pipeline.sources import index
 from pipeline.sources.source import Source
 
 PREVIEW, SIBLINGS = "preview.png", "siblings.png"
@@ -81,6 +82,7 @@ def print_summary(dataset: Dataset, source: Source) -> None:
         _warn(warning)
     if schema.holds_images:
         log.info("  Preview: %s", storage.join(dataset.folder, PREVIEW))
+        log.info("  Index: %s", storage.join(dataset.folder, index.NAME))
 
 
 def _print_classes(dataset: Dataset) -> None:
@@ -96,6 +98,7 @@ def _print_classes(dataset: Dataset) -> None:
 
 def _print_unlabelled(unlabelled: dict[str, Any], source: Source) -> None:
     first, root = ("unpack them into FOLDER and ", "FOLDER") if source.is_single_file else ("", source.name)
+    root = source.index.folder if source.index else root
     log.info(
         "  To predict the %s unlabelled files after training, %srun: "
         "shardline train --mode=predict --model_dir=MODEL_DIR --input=%s --output_dir=predictions",

@@ -10,6 +10,7 @@ from pipeline.artifacts import exports, leases, places, searches
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps
 from pipeline.files import content_cache, storage
+from pipeline.preparation.indexing import is_edited
 from pipeline.release.registry import Registry, Version
 from pipeline.release.stage_cache import StageCache
 
@@ -69,6 +70,9 @@ def unneeded(root: str) -> list[str]:
         if saved.warm_start and not checkpoint_steps(folder):  # It has yet to take its first weights.
             needed.add(storage.join(root, places.MODEL, posixpath.basename(saved.warm_start)))
     needed |= {storage.join(root, places.DATA, name) for name in data}
+    # An index.csv that the user has edited, or trains from, is theirs.
+    data = {posixpath.basename(posixpath.dirname(runs[own].config.data.source or "")) for own in needed & runs.keys()}
+    needed |= {own for own in _own_folders(root, places.DATA) if posixpath.basename(own) in data or is_edited(own)}
     return [folder for folder in candidates if folder not in needed]
 
 

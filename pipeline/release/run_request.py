@@ -4,14 +4,13 @@ import dataclasses
 
 from absl import flags
 
-from configs.loader import load_config
 from configs.schema import Config, check_has_model
-from pipeline.artifacts import config_files, exports, places, vertex
-from pipeline.console import command
+from pipeline.artifacts import exports, places, vertex
 from pipeline.console.trainer_flags import DEVICE_FLAGS
 from pipeline.files import ownership, storage
 from pipeline.machines.allocator import keep_freed_memory
 from pipeline.machines.tpus import find_tpu
+from pipeline.preparation import choosing
 from pipeline.release.registry import Registry
 
 
@@ -33,7 +32,7 @@ class RunRequest:
 
 
 def config_from(values: flags.FlagValues) -> Config:
-    config = load_config(config_files.local_name(values.config), command.overrides_from(values))
+    config = choosing.config_from(values)
     check_has_model(config)
     return config
 

@@ -3,10 +3,12 @@
 import collections
 import functools
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeline.formats import recognition
+from pipeline.sources import sides
 from pipeline.sources.folders import Folder, children_of, name_parts, shared_depth, some, words
 from pipeline.sources.items import Contents, Rejection
 from pipeline.sources.labelling import Labelled, add_labelled, id_starts
@@ -136,17 +138,24 @@ def _are_parts(names: list[str]) -> bool:
 
 def _read(survey: Survey, sorting: Sorting) -> Contents:
     _raise_doubts(survey, sorting)
-    contents = Contents(reading="labels from class folders")
-    starts = id_starts(sorting.classed)
+    contents = Contents(
+        reading="labels from class folders" + f" and {some(sorted(survey.used))}" * bool(survey.more_labels)
+    )
+    starts, depths = id_starts(sorting.classed), survey.data.class_depth or (1,)
+    places = find_places((picture.folder for picture in survey.pictures), survey.data)
     found = []
     for picture in survey.pictures:
-        if place := sorting.classed.get(picture.folder):
-            name = starts[picture.folder] + picture.stem
-            found.append(Labelled(name, place.split or "train", picture.file, place.below[:1]))
+        if (place := sorting.classed.get(picture.folder)) and len(place.below) >= max(depths):
+            name, label = starts[picture.folder] + picture.stem, "/".join(place.below[depth - 1] for depth in depths)
+            found.append(Labelled(name, place.split or "train", picture.file, (label,)))
+        elif (label := survey.more_labels.get(picture, "")) and places[picture.folder].split != UNLABELLED:
+            found.append(Labelled(picture.id, places[picture.folder].split or "train", picture.file, (label,)))
         elif picture.folder in sorting.unlabelled:
             contents.unlabelled.append(picture.file)
         else:
-            contents.rejected.append(Rejection(picture.file.name, picture.id, "", sorting.stray[picture.folder]))
+            contents.rejected.append(
+                Rejection(picture.file.name, picture.id, "", sorting.stray.get(picture.folder, "not in a class folder"))
+            )
     contents.lost.update(_in_unread_formats(survey, sorting))
     return add_labelled(contents, found, survey)
 
@@ -162,20 +171,32 @@ def _in_unread_formats(survey: Survey, sorting: Sorting) -> Iterator[str]:
 
 
 def _raise_doubts(survey: Survey, sorting: Sorting) -> None:
-    if survey.data.classes or survey.data.layout:
+    if survey.data.classes or survey.data.layout or survey.data.class_depth:
         return
     names = sorting.classes
     hint = "Name what they are in data.split_folders, or confirm them as classes with data.layout=class_folders."
     odd = [name for name in names if split_named(name) not in (None, "train") and _is_placeholder(name, set())]
     if odd:
         survey.doubt(f"Among the class folders, {some(odd)} may be held-out or unlabelled files. {hint}")
-    if any(place.split for place in sorting.classed.values()):
-        return
     children = children_of(place.below for place in sorting.classed.values())
-    inner = [children.get((name,), set()) for name in names]
-    shared = set.intersection(*inner)
-    if len(shared) > 1 and 2 * len(shared) > max(map(len, inner)):
+    inner = [{own for own in children.get((name,), ()) if not is_filler(own) or own.isdecimal()} for name in names]
+    is_split = any(place.split for place in sorting.classed.values())
+    is_shared = len(shared := set.intersection(*inner)) > 1 and 2 * len(shared) > max(map(len, inner))
+    # Folders that differ only by a number, as video_1 and video_2 do, are parts of their class.
+    forms = {re.sub(r"\d+", "0", own) for found in inner for own in found}
+    is_nested = all(place.below[1:] for place in sorting.classed.values()) and len(forms) > 1
+    if (is_shared and not is_split) or (is_nested and (sum(map(len, inner)) > len(names) or max(map(len, names)) == 1)):
         survey.doubt(
-            f"The folders {some(names)} each hold {some(sorted(shared))}, so either level may be the classes. "
-            f"The outer ones may be splits. {hint}"
+            f"The folders {some(names)} hold {some(sorted(set().union(*inner)))}, so either level may be the "
+            "classes. Set data.class_depth to 1 for the outer ones, 2 for the inner, or [1,2] for both. If the outer "
+            "ones are splits, name them in data.split_folders."
+        )
+    stems = collections.defaultdict(set)
+    for picture in survey.pictures:
+        if place := sorting.classed.get(picture.folder):
+            stems[sides.plain_side(place.below[0])].add(picture.stem)
+    if stems.keys() == {sides.INPUT, sides.TARGET} and stems[sides.INPUT] == stems[sides.TARGET]:
+        survey.doubt(
+            f"The folders {some(names)} hold the same names, as the two sides of pairs do. If they are classes, set "
+            "data.layout=class_folders."
         )

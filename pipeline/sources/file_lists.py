@@ -1,6 +1,10 @@
 """Finds the images that a table or a list names: by name or path, with or without the extension."""
 
 import collections
+import difflib
+import functools
+import re
+import urllib.parse
 from collections.abc import Iterable
 
 from configs.sections.layout import Layout
@@ -8,6 +12,10 @@ from pipeline.formats import recognition
 from pipeline.sources.folders import Folder, Picture, plain_text
 from pipeline.sources.items import SPLIT_NAMES
 from pipeline.sources.splits import find_places
+
+# What Label Studio puts before an upload's name, what Roboflow puts after it, and the zeros that a spreadsheet drops.
+_ADDED = re.compile(r"^[0-9a-f]{8}(-[0-9a-f]{4}){0,3}(-[0-9a-f]{12})?[-_](?=.)|_[a-z]+\.rf\.[0-9a-f]{32}$|^0+(?=\d+$)")
+MOST_COMPARED = 2000
 
 
 class PictureIndex:
@@ -19,16 +27,59 @@ class PictureIndex:
         endings = {folder: _endings(folder) for folder in self.places}
         self._by_ending: dict[str, list[Picture]] = collections.defaultdict(list)
         for picture in pictures:
-            stem = _key(plain_text(picture.file.name.rpartition("/")[2]))
+            stem = _key(picture.file.base_name)
             for ending in endings[picture.folder]:
                 self._by_ending[ending + stem].append(picture)
 
     def has_name(self, text: str) -> bool:
-        return _key(text).rpartition("/")[2] in self._by_ending
+        return bool(self._known(text))
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether some text, such as the head of a file, names images. A number in prose names no 7.jpg."""
+        lines = [line for line in text.splitlines() if line.strip()]
+        cells = (re.split(r'[\t;,|"]', line) + re.split(r"""[\s;,:|"'=()]""", line) for line in lines)
+        hits = [own[0] for row in cells if (own := [cell for cell in row if cell and self.has_name(cell.strip())])]
+        if any(f".{hit.strip().lower().rpartition('.')[2]}" in recognition.SUFFIXES for hit in hits):
+            return True
+        is_chance = all(map(str.isdecimal, hits)) and 10 * len(set(hits)) < min(len(self.pictures), 1000)
+        return 2 * len(hits) > len(lines) and not is_chance
+
+    def nearest(self, values: Iterable[str]) -> str:
+        """Of values that name no image, the one that comes closest, beside that image."""
+        files = {_key(own.file.base_name): own.file.name for own in self.pictures[:MOST_COMPARED]}
+        stems = {_key(value).rpartition("/")[2][:99]: value for value in values}
+        near = ((own, difflib.get_close_matches(own, files, 1, 0)[0]) for own in stems)
+        own, stem = max(near, key=lambda pair: difflib.SequenceMatcher(None, *pair).ratio())
+        value = stems[own]
+        return f"`{value[:200]}` is nearest to the file {files[stem]}"
+
+    def _known(self, text: str) -> str:
+        """The key under which the text names an image, or empty. Tools change names, but only one file may fit."""
+        if (key := _key(text)).rpartition("/")[2] in self._by_ending:
+            return key
+        plain = [text]
+        if "%" in text or "?" in text or "+" in text:  # As in a URL. Label Studio's local files follow `?d=`.
+            path = re.sub(r"^[^?]*\?d=", "", text).partition("?")[0]
+            plain += [urllib.parse.unquote(path), urllib.parse.unquote_plus(path)]
+        keys = [_key(own).rpartition("/") for own in plain]
+        keys += [(folder, slash, own) for folder, slash, stem in keys for own in self._other_names(stem)]
+        return next(("".join(key) for key in keys if key[2] in self._by_ending), "")
+
+    def _other_names(self, stem: str) -> list[str]:
+        longer = self._by_bare_name.get(_ADDED.sub("", stem) if stem.isdecimal() else stem, ())
+        return [_ADDED.sub("", stem), *(longer if len(longer) == 1 else ())]
+
+    @functools.cached_property
+    def _by_bare_name(self) -> dict[str, set[str]]:
+        found = collections.defaultdict(set)
+        for stem in (_key(picture.file.base_name) for picture in self.pictures):
+            if (bare := _ADDED.sub("", stem)) != stem:
+                found[bare].add(stem)
+        return found
 
     def find(self, text: str, home: Folder, split: str | None) -> list[Picture]:
         """The images that `text` may mean, in a list that lies in the folder `home` and is about `split`."""
-        key = "/".join(part for part in _key(text).split("/") if part not in ("", ".", ".."))
+        key = "/".join(part for part in self._known(text).split("/") if part not in ("", ".", ".."))
         found = self._by_ending.get(f"/{'/'.join((*home, key)).casefold()}") or self._by_ending.get(key)
         while not found and "/" in key:
             # A path may start with folders of another machine, but cats/1.jpg is never dogs/1.jpg.
@@ -51,7 +102,7 @@ class PictureIndex:
 
 
 def _key(text: str) -> str:
-    key = text.replace("\\", "/").casefold()
+    key = plain_text(text).replace("\\", "/").casefold()
     stem, dot, suffix = key.rpartition(".")
     # pandas writes the id 7 as 7.0 once its column has a gap.
     return stem if dot + suffix in recognition.SUFFIXES or (suffix == "0" and stem.isdecimal()) else key

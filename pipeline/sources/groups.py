@@ -14,6 +14,7 @@ SUBJECTS = frozenset({"patient", "subject", "participant", "specimen", "video", 
 PARTS = SUBJECTS | {"lesion", "case", "study"}
 LEAST_IDS = 5  # Fewer values in a column such as site_id are kinds of example, which make slices and not groups.
 UNKNOWN = frozenset({"", "na", "n/a", "nan", "none", "null", "unknown"})
+_SUBJECT_FOLDER = re.compile(r"^((?:.*?/)??(?:patient|subject|participant|specimen|case)[ _-]?\d+)/", re.IGNORECASE)
 
 
 def is_id_title(title: str) -> bool:
@@ -28,13 +29,29 @@ def add_groups(contents: Contents, survey: Survey) -> None:
         if title is None:
             known = some((f"`{name}`" for name in titles), 30) or "none"
             raise InputError(f"data.group_column is `{given}`, but the examples' columns are: {known}. Check it.")
-    elif given is False or (title := _detect(examples, titles)) is None:
+    elif given is False:
+        return
+    elif (title := _detect(examples, titles)) is None:
+        _group_by_folders(contents)
         return
     groups = _values(examples, title)
     contents.examples = [example._replace(group=group) for example, group in zip(examples, groups, strict=True)]
     contents.reading += f"; {len(set(groups) - {None}):,} groups by the column `{title}`, each kept in one split"
     if missing := groups.count(None):
         contents.notes.append(f"{missing:,} examples have no `{title}`, so each is a group of its own.")
+
+
+def _group_by_folders(contents: Contents) -> None:
+    """As in patient007/study1/view1.jpg."""
+    found = [_SUBJECT_FOLDER.search(example.files[0].name) for example in contents.examples]
+    groups = [match[1] if match else None for match in found]
+    if (
+        all(groups)
+        and LEAST_IDS <= len(set(groups)) < len(groups)
+        and not _follows_the_class(contents.examples, groups)
+    ):
+        contents.examples = [own._replace(group=group) for own, group in zip(contents.examples, groups, strict=True)]
+        contents.reading += f"; {len(set(groups)):,} groups by folders such as {groups[0]}, each kept in one split"
 
 
 def _detect(examples: Sequence[FileExample], titles: list[str]) -> str | None:

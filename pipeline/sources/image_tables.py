@@ -1,27 +1,29 @@
 """Finds the tables that are about a source's images, and the image that each row means."""
 
+import collections
 import dataclasses
 import functools
 import re
+from typing import NamedTuple
 
 from configs.errors import InputError
+from pipeline.sources import accounting
 from pipeline.sources.file_lists import PictureIndex
-from pipeline.sources.folders import Picture, name_parts, plain_text, some, words
+from pipeline.sources.folders import Picture, as_pictures, name_parts, plain_text, some, words
 from pipeline.sources.items import SPLIT_NAMES, ChangedError, SourceFile
 from pipeline.sources.label_columns import open_columns, quoted
 from pipeline.sources.splits import SPLIT_WORDS, is_filler, split_named
 from pipeline.sources.survey import Survey
-from pipeline.sources.tables import FILE_WORDS, Row, Table, read_table
+from pipeline.sources.table_formats import TABLE_NAME, Row, read_sheets
+from pipeline.sources.tables import FILE_WORDS, Table, as_table
 
-TABLE_NAME = re.compile(r"\.([ct]sv|jsonl|ndjson)$", re.IGNORECASE)
-MAX_TABLE_BYTES = 256 * 2**20
-HEAD_BYTES = 2**20
 SPLIT_TITLES = ("split", "set", "subset", "data set", "dataset", "partition", "usage", "phase", "split name")
 VALID_FLAG_TITLES = ("is valid", "is val", "is validation")
 
 
 @dataclasses.dataclass
 class PictureTable:
+    file: SourceFile
     table: Table  # Only the rows that name an image, so that a row of totals has no say in what a column is.
     missing: list[Row]
     file_column: int
@@ -47,60 +49,78 @@ class PictureTable:
         return [tuple((header[i], row.cells[i]) for i in kept) for row in self.table.rows]
 
 
-def find_tables(survey: Survey, pictures: list[Picture]) -> tuple[list[PictureTable], list[str]]:
-    """The tables that name these images, and what is wrong with those that cannot be read."""
-    files = _candidates(survey)
-    if not files:
-        return [], []
-    index = PictureIndex(pictures, survey.data)
-    tables, problems = [], []
+class Search(NamedTuple):
+    tables: list[PictureTable]  # Those that name the images.
+    problems: list[str]  # What is wrong with those that cannot be read.
+    unmatched: list[str]  # For each other, how near it comes.
+
+
+def find_tables(survey: Survey, pictures: list[Picture]) -> Search:
+    found, chosen = Search([], [], []), _chosen(survey)
+    files = [file for file in accounting.candidates(survey) if TABLE_NAME.search(file.name)]
+    # A table that was passed over may still say which files are unlabelled.
+    files = [
+        *chosen,
+        *(file for file in files if file not in chosen and (not chosen or "submission" in file.name.lower())),
+    ]
+    index, stems = PictureIndex(pictures if files else [], survey.data), {picture.stem for picture in pictures}
     for file in files:
+        is_about_one = name_parts(file)[-1] in stems and file.name.lower().endswith((".txt", ".json"))
+        if file not in chosen and (is_about_one or not _may_name_pictures(file, index, survey)):
+            continue
         try:
-            if survey.data.label_table or _may_name_pictures(file, index, survey):
-                table = read_table(file.name, survey.text(file, MAX_TABLE_BYTES), index.has_name)
-                if (column := _file_column(table, index, survey)) is not None:
-                    tables.append(_match(file, table, column, index, survey))
+            for sheet in read_sheets(file, survey.data.text_encoding, index.has_name):
+                if sheet.name.removeprefix(file.name) in chosen.get(file, ()) or "" in chosen.get(file, ("",)):
+                    table = as_table(sheet, index.has_name)
+                    if (column := _file_column(table, index, survey)) is not None:
+                        found.tables.append(_match(file, table, column, index, survey))
+                    elif not found.unmatched:
+                        near = index.nearest(_likely_names(table, survey)) if table.rows else "there are no rows"
+                        found.unmatched.append(f"in {table.name}, {near}")
         except ChangedError:
             raise
         except InputError as error:
-            problems.append(str(error))
-    return tables, problems
+            found.problems.append(str(error))
+    return found
 
 
-def _candidates(survey: Survey) -> list[SourceFile]:
-    given = survey.data.label_table
-    files = survey.named(TABLE_NAME)
-    if not given:
-        return files
-    chosen = []
-    for name in (given,) if isinstance(given, str) else given:
+def _likely_names(table: Table, survey: Survey) -> list[str]:
+    given = table.find(survey.data.file_column) if survey.data.file_column else None
+    titled = [column for column, title in enumerate(table.header) if not FILE_WORDS.isdisjoint(words(title))]
+    cells = table.rows[0].cells
+    return [cells[column] for column in (titled if given is None else [given])][:8] or cells[:8]
+
+
+def _chosen(survey: Survey) -> dict[SourceFile, set[str]]:
+    """The files of data.label_table, each with its chosen sheets as `#name`, or with "" for all."""
+    given, chosen = survey.data.label_table or (), collections.defaultdict(set)
+    for text in (given,) if isinstance(given, str) else given:
+        name, *sheet = re.split(r"(?<=\.xls[xm])(?=#)", text, maxsplit=1)
         alike = [file for file in survey.files if f"/{plain_text(file.name)}".endswith(f"/{plain_text(name)}")]
         if not alike:
-            known = some(file.name for file in files) or "none"
+            known = some(file.name for file in survey.named(TABLE_NAME)) or "none"
             raise InputError(f"data.label_table is {name}, which is not in the source. Its tables: {known}.")
-        chosen += [file for file in alike if file.name == name] or alike
-    # A table that was passed over may still say which files are unlabelled.
-    return chosen + [file for file in files if file not in chosen and "submission" in file.base_name.lower()]
+        for file in [file for file in alike if file.name == name] or alike:
+            chosen[file].add("".join(sheet))
+    return dict(chosen)
 
 
 def _may_name_pictures(file: SourceFile, index: PictureIndex, survey: Survey) -> bool:
-    """Spares us reading a large table of something else, such as pixels."""
-    try:
-        head = file.read(HEAD_BYTES)
-    except OSError:
+    """Spares us reading prose, or a large table of something else, such as pixels."""
+    if file.name.lower().endswith((".xlsx", ".xlsm", ".parquet")):
         return True
-    if len(head) < HEAD_BYTES:
-        return True
-    text = head.decode(survey.data.text_encoding or "utf-8", errors="replace").replace("\0", "")
+    text = file.head(survey.data.text_encoding)
+    if file.name.lower().endswith((".txt", ".json")):  # A plain list of names is left to the splits.
+        return index.is_named_in(text) and not all(map(index.has_name, filter(None, map(str.strip, text.splitlines()))))
     title = text[:1000].partition("\n")[0]
-    if "pixel" in title.lower() and title.count(",") > 16:
-        return False
-    return not FILE_WORDS.isdisjoint(words(title)) or any(map(index.has_name, set(re.split(r'[\r\n\t;,|"]+', text))))
+    if len(text) < 2**18 or ("pixel" in title.lower() and title.count(",") > 16):
+        return len(text) < 2**18
+    return not FILE_WORDS.isdisjoint(words(title)) or index.is_named_in(text)
 
 
 def _file_column(table: Table, index: PictureIndex, survey: Survey) -> int | None:
     if survey.data.file_column and (given := table.find(survey.data.file_column)) is not None:
-        return given
+        return given if any(map(index.has_name, table.column(given))) else None
     named = [set(filter(index.has_name, set(table.column(column)))) for column in range(len(table.header))]
     most = max(map(len, named), default=0)
     if survey.data.file_column or not most:
@@ -128,10 +148,13 @@ def _stem(text: str) -> str:
 
 def _match(file: SourceFile, table: Table, column: int, index: PictureIndex, survey: Survey) -> PictureTable:
     *folders, stem = name_parts(file)
-    home = tuple(folders)
-    own = None if survey.data.split_column is False else split_named(stem)
+    home, sheet = tuple(folders), table.name.removeprefix(file.name)
+    own = None if survey.data.split_column is False else split_named(sheet) or split_named(stem)
     own = "test" if "submission" in stem.lower() else own
     missing = [row for row in table.rows if not index.has_name(row.cells[column])]
+    if missing and survey.excluded:
+        excluded = PictureIndex(as_pictures(survey.excluded), survey.data)
+        missing = [row for row in missing if not excluded.has_name(row.cells[column])]
     table = table._replace(rows=[row for row in table.rows if index.has_name(row.cells[column])])
     split_column, given = _read_splits(table, survey)
     found = [index.find(text, home, split or own) for text, split in zip(table.column(column), given, strict=True)]
@@ -142,7 +165,7 @@ def _match(file: SourceFile, table: Table, column: int, index: PictureIndex, sur
 
     splits = [split or split_of(pictures) for split, pictures in zip(given, found, strict=True)]
     group_column = table.find(survey.data.group_column) if survey.data.group_column else None
-    return PictureTable(table, missing, column, split_column, splits, found, group_column)
+    return PictureTable(file, table, missing, column, split_column, splits, found, group_column)
 
 
 def _read_splits(table: Table, survey: Survey) -> tuple[int | None, list[str | None]]:

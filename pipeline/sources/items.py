@@ -11,8 +11,11 @@ import numpy as np
 
 from configs.errors import InputError
 from pipeline.files import storage
+from pipeline.formats.masks import Legend
 
 BLOCK_BYTES = 8 * 2**20
+MAX_TEXT_BYTES = 256 * 2**20
+EXCLUDED = "excluded"  # In place of the checksum of a file that data.include or data.exclude leaves out.
 
 SPLIT_NAMES = {
     "train": "train",
@@ -24,7 +27,7 @@ SPLIT_NAMES = {
     "testing": "test",
     "t10k": "test",
 }
-_CLUTTER = re.compile(r"/(?:\.|__MACOSX/|@eaDir/)")
+_CLUTTER = re.compile(r"/(?:\.|~\$|__MACOSX/|@eaDir/)")
 
 
 class ChangedError(InputError):
@@ -59,6 +62,36 @@ class SourceFile(NamedTuple):
             raise ChangedError.of(self.name, "its content is another")
         return content
 
+    def read_whole(self) -> bytes:
+        """Of a table or another file of labels."""
+        try:
+            content = self.read(MAX_TEXT_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{self.name} cannot be opened ({error.strerror}). Fix or remove it.") from None
+        if len(content) > MAX_TEXT_BYTES:
+            raise InputError(f"{self.name} is over {MAX_TEXT_BYTES // 2**20} MB. Keep only its names and labels.")
+        return content
+
+    def text(self, encoding: str | None) -> str:
+        content = self.read_whole()
+        try:
+            return content.decode(encoding or "UTF-8").removeprefix("\ufeff")
+        except UnicodeError as error:
+            line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise InputError(
+                f"{self.name}, line {line}, is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding "
+                "in data.text_encoding, such as cp1252, shift_jis or utf-16."
+            ) from None
+
+    def head(self, encoding: str | None) -> str:
+        """Its start, to tell what it is about. What cannot be read is left for `text` to report."""
+        try:
+            return (
+                self.read(2**20).decode(encoding or "utf-8", errors="replace").replace("\0", "").lstrip("\ufeff\ufffd")
+            )
+        except OSError:
+            return ""
+
 
 class FileExample(NamedTuple):
     """One image, one side-by-side pair, or the two files of a pair or of an image and its mask."""
@@ -70,6 +103,7 @@ class FileExample(NamedTuple):
     labels: tuple[int, ...] = ()  # In place of `label`, where some example has none or several.
     columns: tuple[tuple[str, str], ...] = ()  # The label table's other columns, by name.
     group: str | None = None  # Examples of one group stay in one split.
+    legend: Legend = ()  # What the values of its mask mean, if the source says.
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -96,7 +130,11 @@ class Contents:
 
     examples: list[FileExample] = dataclasses.field(default_factory=list)
     blocks: Iterable[ArrayBlock] = ()
+    picks: dict[str, FileExample] = dataclasses.field(
+        default_factory=dict
+    )  # If not all of `blocks`, by their ids there.
     classes: tuple[str, ...] = ()
+    colours: tuple[tuple[int, ...], ...] = ()
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     truth: str = ""  # The field of FileExample that holds the labels, which decides between a task's variants.
     reading: str = ""  # The layout that was taken, as the summary's first line.

@@ -2,22 +2,31 @@
 
 import ast
 import collections
+import contextlib
 import functools
+import json
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from configs.errors import InputError
 from configs.sections.layout import Layout
-from pipeline.sources.folders import some, words
+from pipeline.sources.folders import plain_text, some, words
 from pipeline.sources.tables import Table
 
 # The first kind that a table has is taken.
 LABEL_TITLES = (
-    re.compile(r"(class )?(label|class|classe|target|tag|category|categorie)s?( (name|id|index|idx|number)s?)?"),
+    re.compile(r"(class )?(label|class|classe|target|tag|category|categorie|choice)s?( (name|id|index|idx|number)s?)?"),
     re.compile(r"breed|species|diagnosis|dx|classname|classid|finding labels|ground truth|y"),
 )
 ROW_NUMBER_TITLES = ("", "unnamed 0", "index", "id")
 FLAG_WORDS = {"true": "1", "yes": "1", "y": "1", "x": "1", "false": "0", "no": "0", "n": "0"}
+PRESENCE = re.compile(r"(is )?(confidence|present|presence|applies|exists)")
+MAYBE_PRESENCE = re.compile(
+    r"(label )?(is )?(verified|correct|approved|accepted|confirmed|positive|answer|value|absent|negative|negated|"
+    r"rejected|wrong|incorrect|denied|not present)"
+)
+MOST_NUMBERED_CLASSES = 20
 NEGATIONS = frozenset({"no", "not", "non", "without"})
 SPREADSHEET_ERRORS = frozenset({"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"})
 
@@ -68,9 +77,8 @@ def choose_columns(table: Table, columns: list[int], data: Layout) -> LabelColum
             return LabelColumns((table.header[min(named, key=lambda i: max(table.column(i)).isdigit())],))
     if len(flags) > 1 and 2 * len(flags) > len(columns):
         return LabelColumns(tuple(table.header[index] for index in flags), are_flags=True)
-    if len(columns) == 1 and not _are_distinct(values_left := table.column(columns[0])):
-        is_measure = len(set(values_left)) > 20 and any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", v) for v in values_left)
-        return None if is_measure else LabelColumns((table.header[columns[0]],), is_sure=False)
+    if len(columns) == 1 and (not _are_distinct(left := table.column(columns[0])) or as_numbers(left)):
+        return LabelColumns((table.header[columns[0]],), is_sure=False)
     return None
 
 
@@ -80,17 +88,68 @@ def read_labels(table: Table, chosen: LabelColumns, data: Layout) -> list[tuple[
     if not indices:
         return [None] * len(table.rows)
     if chosen.are_flags:
-        return _read_flags(table, indices)
+        return _read_flags(table, indices, data)
     values = table.column(*indices.values())
     for row, value in zip(table.rows, values, strict=True):
         if value in SPREADSHEET_ERRORS:
             raise InputError(f"{table.name}, line {row.line}, has the label {value}, a spreadsheet's error. Fix it.")
     distinct = set(values) - {""}
-    lists = {value: _as_list(value) for value in distinct}
-    if lists and all(tags is not None for tags in lists.values()):
-        return [lists.get(value) for value in values]
-    labels = {value: _as_tags(value, data.label_separator or None) for value in distinct}
+    labels = {value: as_list(value) for value in distinct}
+    labels |= {value: _as_tags(value, data.label_separator or None) for value in distinct if labels[value] is None}
+    if as_numbers(distinct):  # One blank makes pandas write 1 as 1.0.
+        labels = {value: (re.sub(r"[.,]0{1,2}$", "", value),) for value in distinct}
     return [labels.get(value) for value in values]
+
+
+def as_numbers(values: Iterable[str]) -> list[float]:
+    """Empty unless all that are filled are numbers. 007 is a code."""
+    filled = [value for value in values if value]
+    is_numeric = all(re.fullmatch(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?(?<=\d)([eE][-+]?\d+)?", value) for value in filled)
+    return [float(value.replace(",", ".")) for value in filled] if is_numeric else []
+
+
+def measurements(values: list[str], title: str) -> str:
+    """Why a column seems to hold measurements and not classes, or empty."""
+    numbers = as_numbers(values)
+    count, is_titled = len(set(numbers)), re.search("label|class|categor", title.lower())
+    are_many = count > MOST_NUMBERED_CLASSES and (not is_titled or 2 * count > len(numbers))
+    if not (are_many or (count > 2 and not all(number.is_integer() for number in numbers))):
+        return ""
+    return (
+        f"The column `{title}` holds {count:,} different numbers, from {min(numbers):g} to {max(numbers):g}. To "
+        "predict a number is `regression`, not classification. If each is a class, set data.numbers_as_classes=true."
+    )
+
+
+def read_presence(table: Table, files: int, chosen: LabelColumns, data: Layout) -> tuple[str, list[bool]] | None:
+    """The column that affirms or denies each row's label, as Open Images' `Confidence` does, and what it says."""
+    if chosen.are_flags or data.presence_column is False or not table.rows:
+        return None
+    for index, title in enumerate(table.header):
+        flags, plain = list(map(_flag, table.column(index))), " ".join(words(title))
+        is_given = data.presence_column and table.find(data.presence_column) == index
+        if not is_given and (
+            data.presence_column or title in chosen.titles or set(flags) not in ({"0", "1"}, {"-1", "1"})
+        ):
+            continue
+        if is_given or PRESENCE.fullmatch(plain):
+            if unclear := [
+                row.line for row, flag in zip(table.rows, flags, strict=True) if flag not in ("1", "0", "-1")
+            ]:
+                raise InputError(f"{table.name}, line {unclear[0]}, has neither 0 nor 1 in `{title}`. Write one there.")
+            return title, [flag == "1" for flag in flags]
+        names = table.column(files)
+        if MAYBE_PRESENCE.fullmatch(plain) or len(set(zip(names, flags, strict=True))) > 1.2 * len(set(names)):
+            raise InputError(
+                f"In {table.name}, the column `{title}` may deny a row's label. If a label holds only where that "
+                f"column is 1, true or yes, set data.presence_column to `{title}`. If every label holds, set it to "
+                "false. If 1 denies the label, leave those rows out."
+            )
+    if data.presence_column and table.find(chosen.titles[0]) is not None:
+        raise InputError(
+            f"data.presence_column is `{data.presence_column}`, but {table.name} has {quoted(table.header)}."
+        )
+    return None
 
 
 def suggest_separator(classes: tuple[str, ...]) -> str | None:
@@ -123,43 +182,47 @@ def _flag(value: str) -> str:
 def _holds_flags(values: list[str]) -> bool:
     """Mostly, at least: a stray n/a among flags is an error to report, and doesn't make the column something else."""
     counts = collections.Counter(_flag(value) for value in values if value)
-    flags = ("1", "0") if "0" in counts else ("1", "-1")
-    others = {value: count for value, count in counts.items() if value not in flags}
+    others = {value: count for value, count in counts.items() if value not in ("1", "0", "-1")}
     is_a_count = len(others) > 1 and all(map(str.isdecimal, others))
     return bool(counts) and not is_a_count and 4 * sum(others.values()) <= counts.total()
 
 
-def _read_flags(table: Table, indices: dict[str, int]) -> list[tuple[str, ...] | None]:
-    distinct = {_flag(value) for index in indices.values() for value in set(table.column(index))}
-    unset = "0" if "0" in distinct else "-1" if "-1" in distinct else ""
-    labels: list[tuple[str, ...] | None] = []
-    for line, cells in table.rows:
-        flags = {title: _flag(cells[index]) for title, index in indices.items()}
-        if not any(flags.values()):
-            labels.append(None)
-            continue
+def _read_flags(table: Table, indices: dict[str, int], data: Layout) -> list[tuple[str, ...] | None]:
+    rows = [{title: _flag(cells[index]) for title, index in indices.items()} for _, cells in table.rows]
+    # Where there is no other way to say no, -1 does.
+    has_other_no = any(flag in ("0", "") for flags in rows if any(flags.values()) for flag in flags.values())
+    uncertain, labels = data.uncertain_flags or (None if has_other_no else "absent"), list[tuple[str, ...] | None]()
+    for (line, cells), flags in zip(table.rows, rows, strict=True):
         for title, flag in flags.items():
-            if flag not in ("1", unset):
+            if flag not in ("1", "0", "") and not (flag == "-1" and uncertain):
+                hint = "Write 0 or 1 there, or name the label's column in data.label_column."
+                if flag == "-1":
+                    hint = (
+                        "Say what it means: set data.uncertain_flags to absent, present, or skip to leave the row out."
+                    )
                 raise InputError(
-                    f"{table.name}, line {line}, has `{cells[indices[title]]}` in the flag column `{title}`. "
-                    "Write 0 or 1 there, or name the label's column in data.label_column."
+                    f"{table.name}, line {line}, has `{cells[indices[title]]}` in the flag column `{title}`. {hint}"
                 )
-        labels.append(tuple(title for title, flag in flags.items() if flag == "1"))
+        is_unlabelled = not any(flags.values()) or (uncertain == "skip" and "-1" in flags.values())
+        present = ("1", "-1") if uncertain == "present" else ("1",)
+        labels.append(None if is_unlabelled else tuple(title for title, flag in flags.items() if flag in present))
     return labels
 
 
 def _as_tags(value: str, separator: str | None) -> tuple[str, ...]:
+    value = plain_text(value)
     parts = value.replace("\xa0", " ").split(separator) if separator else [value]
     return tuple(filter(None, (" ".join(part.split()) for part in parts)))
 
 
-def _as_list(value: str) -> tuple[str, ...] | None:
-    """A list as JSON or pandas writes it."""
-    if not (value.startswith("[") and value.endswith("]")) or "\\" in value:
+def as_list(value: str) -> tuple[str, ...] | None:
+    """A list as JSON or pandas writes it, or Label Studio's {"choices": [...]}."""
+    if value[:1] + value[-1:] not in ("[]", "{}"):
         return None
-    try:
-        items = ast.literal_eval(re.sub(r"'\s+'", "', '", value))  # NumPy prints no commas.
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return None
-    is_flat = isinstance(items, list) and all(isinstance(item, str | int) for item in items)
-    return tuple(str(item).strip() for item in items) if is_flat else None
+    for parse in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):  # NumPy prints no commas.
+        with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            items = parse(value)
+            items = next(iter(items.values())) if isinstance(items, dict) and len(items) == 1 else items
+            if isinstance(items, list) and all(isinstance(item, str | int) for item in items):
+                return tuple(plain_text(str(item)) for item in items)
+    return None

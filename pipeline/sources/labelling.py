@@ -1,6 +1,7 @@
 """Turns files with named labels into numbered examples, whichever layout found them."""
 
 import collections
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from configs.errors import InputError
 from pipeline.sources.folders import Folder, natural_order, plain_text, shared_depth, some
 from pipeline.sources.items import Contents, FileExample, Rejection, SourceFile
+from pipeline.sources.label_columns import as_numbers
 from pipeline.sources.splits import Place
 from pipeline.sources.survey import Survey
 
@@ -45,7 +47,14 @@ def add_examples(contents: Contents, examples: list[FileExample]) -> None:
 
 
 def add_labelled(contents: Contents, found: list[Labelled], survey: Survey, known: Collection[str] = ()) -> Contents:
-    """`known` are the classes that the source declares, with or without examples."""
+    add_examples(contents, numbered(contents, found, survey, known))
+    return contents
+
+
+def numbered(
+    contents: Contents, found: list[Labelled], survey: Survey, known: Collection[str] = ()
+) -> list[FileExample]:
+    """Also sets the classes. `known` are those that the source declares, with or without examples."""
     names = {*known, *(name for item in found for name in item.names)}
     spelling = _spelling(names, {*known, *(name for item in found if item.split == "train" for name in item.names)})
     contents.classes, numbers = _number(set(spelling.values()), survey)
@@ -55,14 +64,11 @@ def add_labelled(contents: Contents, found: list[Labelled], survey: Survey, know
             "Add examples of another class, or give the labels another way."
         )
     labels = {given: tuple(sorted({numbers[spelling[name]] for name in given})) for given in {i.names for i in found}}
-    several = any(len(numbered) != 1 for numbered in labels.values())
+    several = any(len(own) != 1 for own in labels.values())
     contents.truth = "labels" if several else "label"
     if several:
-        examples = [FileExample(i.id, i.split, (i.file,), labels=labels[i.names], columns=i.columns) for i in found]
-    else:
-        examples = [FileExample(i.id, i.split, (i.file,), labels[i.names][0], columns=i.columns) for i in found]
-    add_examples(contents, examples)
-    return contents
+        return [FileExample(i.id, i.split, (i.file,), labels=labels[i.names], columns=i.columns) for i in found]
+    return [FileExample(i.id, i.split, (i.file,), labels[i.names][0], columns=i.columns) for i in found]
 
 
 def without_placeholders(found: list[Labelled], contents: Contents) -> list[Labelled]:
@@ -95,13 +101,8 @@ def _number(names: set[str], survey: Survey) -> tuple[tuple[str, ...], dict[str,
         if missing := [name for name in classes if name not in numbers]:
             raise InputError(f"data.classes does not list {some(missing)}. List every class, or remove their files.")
         return listed, numbers
-    if all(name.isdecimal() and len(name) < 20 for name in classes):
-        expected = sorted(classes, key=int)
-        if wrong := [number for number, name in enumerate(classes) if name != expected[number]]:
-            survey.notes.append(
-                f"Classes are numbered in the order of their names as text, so label {wrong[0]} is class "
-                f"`{classes[wrong[0]]}`. data.classes sets another order."
-            )
+    if values := as_numbers(re.sub(r"^0+(?=\d)", "", name) for name in classes):
+        classes = tuple(name for _, name in sorted(zip(values, classes, strict=True)))
     cores = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".").removesuffix(".0") for name in classes}
     counts = collections.Counter(cores.values())
     if alike := [name for name in classes if counts[cores[name]] > 1]:

@@ -2,18 +2,20 @@
 
 import collections
 import posixpath
-import re
 from collections.abc import Callable
 
 from configs.errors import InputError
 from pipeline.console.command import printable
 from pipeline.sources import (
+    accounting,
     archives,
     array_files,
     class_folders,
     groups,
     ignored_files,
+    legends,
     name_labels,
+    outlines,
     pair_layouts,
     table_labels,
     tfrecords,
@@ -22,7 +24,6 @@ from pipeline.sources.folders import as_pictures, select_images, show_folder, so
 from pipeline.sources.items import Contents
 from pipeline.sources.split_lists import apply_lists
 from pipeline.sources.survey import Finding, Survey
-from pipeline.sources.tables import read_table
 
 # A layout answers None where the source has nothing of its kind. Later ones may look at what earlier ones found.
 LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
@@ -31,6 +32,7 @@ LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
     "names": name_labels.examine,
     "two_folders": pair_layouts.examine_two_folders,
     "marked_names": pair_layouts.examine_marked_names,
+    "outlines": outlines.examine,
     "tfrecords": tfrecords.examine,
     "side_by_side": pair_layouts.examine_side_by_side,
     "arrays": array_files.examine,
@@ -45,7 +47,8 @@ OWN_KEYS = {
 }
 
 
-def read_layout(survey: Survey, source_name: str) -> Contents:
+def examine(survey: Survey) -> None:
+    """Fills in the survey's pictures and findings."""
     data = survey.data
     if "arrays" not in survey.task.layouts or data.layout or not any(map(array_files.is_unmistakable, survey.files)):
         survey.pictures = as_pictures(select_images(survey.files))
@@ -56,6 +59,10 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
     for name in _allowed(survey):
         if (survey.pictures or name in WITHOUT_PICTURES) and (finding := LAYOUTS[name](survey)):
             survey.findings[name] = finding
+
+
+def read_layout(survey: Survey, source_name: str) -> Contents:
+    examine(survey)
     fits = {name: finding.read for name, finding in survey.findings.items() if finding.read}
     if len(fits) > 1:
         ways = "".join(f"\n  data.layout={name}: {printable(survey.findings[name].seen)}." for name in fits)
@@ -65,11 +72,18 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
     ((name, read),) = fits.items()
     contents = read()
     if contents.examples and name not in WITHOUT_PICTURES:
+        if survey.task.has_masks():
+            legends.attach(contents, survey)
+        apply_lists(contents, survey)
         if name != "table":
             table_labels.add_columns(contents, survey)
-        apply_lists(contents, survey)
-        if survey.task.truth_type.is_categorical and not contents.classes:
-            contents.classes = _mask_classes(survey)
+    if survey.task.has_masks():
+        legends.settle(contents, survey)
+    if unused := accounting.unused(survey, contents):
+        near = survey.findings.get("table")
+        unused += f"\n  {printable(near.seen.capitalize()[0] + near.seen[1:])}." if near and near.is_near else ""
+        # Whoever has chosen the layout or the table has said where the labels are.
+        (survey.notes.append if survey.data.layout or survey.data.label_table else survey.doubt)(unused)
     groups.add_groups(contents, survey)
     if contents.unlabelled:
         where = some(show_folder(tuple(file.name.split("/")[:-1])) for file in contents.unlabelled)
@@ -90,10 +104,7 @@ def _allowed(survey: Survey) -> list[str]:
 
 
 def _why_none_fits(survey: Survey, source_name: str) -> str:
-    kind = survey.data.kind
     if not survey.findings and not survey.pictures:
-        if "arrays" not in survey.task.layouts and array_files.examine(survey):
-            return f"{source_name} holds labelled images, as the preset `images` takes them, and not {kind}."
         packed = [file.name for file in survey.files if file.name.lower().endswith(archives.SUFFIXES)]
         hint = f"Pass the archive {packed[0]} itself." if packed else "Pass a folder or an archive of images."
         kinds = collections.Counter(posixpath.splitext(file.name)[1].lower() for file in survey.files)
@@ -103,17 +114,7 @@ def _why_none_fits(survey: Survey, source_name: str) -> str:
         return f"{source_name} holds no files of the layout that the config asks for. Check data.layout."
     lines = sorted(survey.findings.items(), key=lambda item: not item[1].is_near)
     ways = [f"{name}: {finding.seen}. {finding.hint}".rstrip() for name, finding in lines] + survey.notes
+    ways += filter(None, [accounting.unused(survey)] if not lines[0][1].is_near else [])
     return f"No {survey.task.truth}s were found in {source_name}. The ways to give them:" + "".join(
         f"\n  {printable(way)}" for way in ways
     )
-
-
-def _mask_classes(survey: Survey) -> tuple[str, ...]:
-    """The names in Roboflow's _classes.csv, by pixel value."""
-    for file in survey.named(re.compile(r"^_classes\.csv$")):
-        table = read_table(file.name, survey.text(file, 2**20), str.isdecimal)
-        if [title.lower() for title in table.header] == ["pixel value", "class"]:
-            names = table.column(1)
-            if table.column(0) == list(map(str, range(len(names)))) and len(set(names)) == len(names):
-                return tuple(names)
-    return ()

@@ -1,15 +1,20 @@
 """The layout whose file names hold the labels, as in cat.12.jpg."""
 
+import collections
 import functools
 import re
 
-from pipeline.sources.folders import plain_text, some
+from pipeline.sources.folders import plain_text, some, words
 from pipeline.sources.items import Contents, Rejection
 from pipeline.sources.labelling import Labelled, add_labelled, id_starts, without_placeholders
-from pipeline.sources.splits import UNLABELLED, find_places
+from pipeline.sources.splits import FILLERS, SPLIT_WORDS, UNLABELLED, find_places
 from pipeline.sources.survey import Finding, Survey
 
 USUAL_PATTERN = r"^(.+?)[._ -]*\d+\.\w+$"
+NOT_CLASSES = frozenset(
+    {"dsc", "dscf", "dscn", "dji", "pxl", "gopr", "p", "pic", "photo", "picture", "screenshot", "frame", "scan", "copy"}
+    | {"exp", "exposure", "cam", "camera", "left", "right", "aug", "orig", "original", "flip", "flipped", "rotated"}
+)
 
 
 def examine(survey: Survey) -> Finding:
@@ -23,10 +28,20 @@ def examine(survey: Survey) -> Finding:
         if any(map(_label, matches)):
             return Finding("data.label_pattern is set", read=functools.partial(_read, survey, matches))
         return Finding(f"data.label_pattern matches no file's name, such as {names[0]}", hint)
-    labels = sorted({label for name in names if (label := _label(pattern.search(name[:256]))) and label[0].isalpha()})
-    if 1 < len(labels) <= len(names) / 2:
-        return Finding(f"the files' names start with {some(labels)}", f"{hint} Here: '{USUAL_PATTERN}'", is_near=True)
+    labels = collections.Counter(_label(pattern.search(name[:256])) or "" for name in names)
+    # Advice is followed, so it is given only for plain words: no exposure, hash or camera's prefix.
+    are_words = all(
+        re.fullmatch(r"[^\W\d_]+([ _-][^\W\d_]+)*", own) and not _says_nothing(own) for own in labels if own
+    )
+    del labels[""]
+    if are_words and 1 < len(labels) <= labels.total() / 2:
+        hint += f" If {some(sorted(labels))} are what the model should tell apart, use '{USUAL_PATTERN}'"
+        return Finding(f"the files' names start with {some(sorted(labels))}", hint, is_near=True)
     return Finding("data.label_pattern is not set", hint)
+
+
+def _says_nothing(label: str) -> bool:
+    return all(word in NOT_CLASSES or word in FILLERS or word in SPLIT_WORDS for word in words(label))
 
 
 def _label(match: re.Match[str] | None) -> str | None:

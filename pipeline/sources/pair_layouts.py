@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pipeline.sources import pairing, sides
 from pipeline.sources.folders import Folder, shared_depth, show_folder, some
-from pipeline.sources.items import Contents, FileExample, Rejection
+from pipeline.sources.items import Contents, FileExample, Rejection, SourceFile
 from pipeline.sources.labelling import add_examples, id_starts
 from pipeline.sources.pairing import Half
 from pipeline.sources.sides import INPUT, TARGET, SidedFolder
@@ -23,11 +23,8 @@ def examine_two_folders(survey: Survey) -> Finding:
     data, folders = survey.data, {picture.folder for picture in survey.pictures}
     sided = sides.plain_folders(folders)
     is_given = bool(data.input_folder or data.target_folder)
-    is_plain = (
-        not survey.task.truth_type.is_categorical
-        and not is_given
-        and {INPUT, TARGET} <= {each.side for each in sided.values()}
-    )
+    is_mask = survey.task.truth_type.is_categorical
+    is_plain = not (is_mask or is_given) and {INPUT, TARGET} <= {each.side for each in sided.values()}
     if not is_plain:
         sided = sides.worded_folders(folders, data)
     found = {each.side for each in sided.values()}
@@ -43,15 +40,21 @@ def examine_two_folders(survey: Survey) -> Finding:
             {f: each._replace(side=unnamed_side) if each.side is None else each for f, each in sided.items()}
         )
     for attempt in attempts if (TARGET in found or is_given) else ():
-        if halves := best_pairing(folder_halves(attempt, survey), is_plain=is_plain):
+        if halves := best_pairing(folder_halves(attempt, survey), is_plain=is_plain, has_layers=is_mask):
             seen = f"{pairing.describe(halves, INPUT)} and {pairing.describe(halves, TARGET)} hold the same names"
-            return Finding(seen, read=functools.partial(_read_folders, halves, attempt, survey, is_plain))
+            return Finding(
+                seen, read=functools.partial(_read_folders, halves, attempt, survey, is_plain), pairs=_pairs(halves)
+            )
     if {INPUT, TARGET} <= found:
         first = [next(p.file.name for p in survey.pictures if sided[p.folder].side == s) for s in (INPUT, TARGET)]
         seen = f"few files have a partner of the same name in the other folder, as with {first[0]} and {first[1]}"
         return Finding(seen, AFFIX_CURE, is_near=True)
     if twins := _twin_folders(survey):
-        return Finding(f"the folders {some(twins)} hold the same names", FOLDER_CURE, is_near=True)
+        namesakes = collections.defaultdict(list)
+        for picture in survey.pictures:
+            namesakes[picture.stem, tuple(name for name in picture.folder if name not in twins)].append(picture.file)
+        pairs = [(own[0], own[1]) for own in namesakes.values() if len(own) > 1]
+        return Finding(f"the folders {some(twins)} hold the same names", FOLDER_CURE, is_near=True, pairs=pairs)
     if all(any(sides.plain_side(name) is not None for name in folder) for folder in folders):
         seen = f"{survey.pictures[0].file.name} is one half of a pair, but there is no folder for the other half"
         return Finding(seen, "Pass the folder that holds both A and B, or input and target.", is_near=True)
@@ -66,6 +69,12 @@ def examine_marked_names(survey: Survey) -> Finding:
     wholes = [Half(p, INPUT, places[p.folder].split, starts[p.folder], p.stem) for p in survey.pictures]
     for halves in _marked_attempts(wholes, survey):
         share = pairing.paired_share(halves)
+        if (
+            share < ENOUGH
+            and survey.task.truth_type.is_categorical
+            and all(h.series for h in halves if h.side == TARGET)
+        ):
+            share = pairing.paired_share(pairing.with_layers(halves))
         # A few names that happen to end in _b don't make pairs of side-by-side files.
         is_usual = "side_by_side" not in survey.task.layouts or 5 * sum(half.side == TARGET for half in halves) >= len(
             halves
@@ -74,7 +83,7 @@ def examine_marked_names(survey: Survey) -> Finding:
             targets = pairing.describe(halves, TARGET) if not data.target_affix else f"`{data.target_affix}`"
             contents = Contents(reading=f"{_noun(survey)} paired by name, as in {_example(halves)}")
             read = functools.partial(pairing.read_halves, halves, contents, survey)
-            return Finding(f"files named like {targets} lie beside their partners", read=read)
+            return Finding(f"files named like {targets} lie beside their partners", read=read, pairs=_pairs(halves))
     if endings := _twin_endings(wholes):
         return Finding(f"names come in twos, ending in {' and '.join(endings)}", AFFIX_CURE, is_near=True)
     return Finding("no names come in twos like 1.jpg and 1_mask.png, or 1_A.png and 1_B.png", AFFIX_CURE)
@@ -91,12 +100,14 @@ def _noun(survey: Survey) -> str:
     return " and ".join(f"{name}s" for name in survey.task.fields(survey.data, 0))
 
 
+def _pairs(halves: list[Half]) -> list[tuple[SourceFile, SourceFile]]:
+    inputs = {(half.split, half.start, half.stem): half.picture.file for half in halves if half.side == INPUT}
+    targets = (((half.split, half.start, half.stem), half.picture.file) for half in halves if half.side == TARGET)
+    return [(inputs[key], file) for key, file in targets if key in inputs]
+
+
 def _example(halves: list[Half]) -> str:
-    inputs = {(half.split, half.start, half.stem): half for half in halves if half.side == INPUT}
-    for half in halves:
-        if half.side == TARGET and (other := inputs.get((half.split, half.start, half.stem))):
-            return f"{other.picture.file.name} and {half.picture.file.name}"
-    return halves[0].picture.file.name
+    return " and ".join(file.name for file in next(iter(_pairs(halves)), [halves[0].picture.file]))
 
 
 def folder_halves(sided: dict[Folder, SidedFolder], survey: Survey) -> list[Half]:
@@ -115,7 +126,7 @@ def folder_halves(sided: dict[Folder, SidedFolder], survey: Survey) -> list[Half
     return [half for half in halves if half]
 
 
-def best_pairing(halves: list[Half], *, is_plain: bool) -> list[Half] | None:
+def best_pairing(halves: list[Half], *, is_plain: bool, has_layers: bool = False) -> list[Half] | None:
     """The halves under the strictest way to compare their names that pairs enough of them."""
     if len({half.side for half in halves}) < 2:
         return None
@@ -124,6 +135,8 @@ def best_pairing(halves: list[Half], *, is_plain: bool) -> list[Half] | None:
         for attempt in [unmarked] if is_plain else pairing.loosened(unmarked):
             if pairing.paired_share(attempt) >= ENOUGH:
                 return attempt
+    if has_layers and pairing.paired_share(layered := pairing.with_layers(halves)) >= ENOUGH:
+        return layered
     return halves if is_plain and pairing.paired_share(halves) else None
 
 

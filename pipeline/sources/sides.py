@@ -28,7 +28,8 @@ _GLUED = re.compile(f"({'|'.join(SPLIT_NAMES)})?(annot|images|masks|labels)|(jpe
 _SEPARATOR = r"[_\-. ]"
 _INPUT_MARKS = "images?|img|input|sat|rgb|photo|original|leftImg8bit|a"
 _TARGET_MARKS = (
-    r"masks?(?:_\d)?|msk|seg|segmentation|labels?|lab|gt|target|annotation|trimap|gt(?:Fine|Coarse)(?:_[a-z]+)?|b"
+    r"masks?(?:_\d\d?|_[a-z]+)?|msk|seg|segmentation|labels?|lab|gt|target|annotation|trimap|"
+    r"gt(?:Fine|Coarse)(?:_[a-z]+)?|b"
 )
 INPUT_SUFFIX = re.compile(f"(?:^|{_SEPARATOR})(?:{_INPUT_MARKS})$", re.IGNORECASE)
 TARGET_SUFFIX = re.compile(f"(?:^|{_SEPARATOR})(?:{_TARGET_MARKS})$", re.IGNORECASE)

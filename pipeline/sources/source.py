@@ -1,22 +1,25 @@
-"""Turns the text of --source into files, and reads what they hold."""
+"""Turns the text of --source into files."""
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 import posixpath
+import stat
 import time
+from collections.abc import Callable
 
 from configs.addresses import is_url
 from configs.errors import InputError, flag, suggest
 from configs.schema import Config
+from pipeline import tasks
 from pipeline.files import checksums, storage
 from pipeline.files.listing import Stamp, stamp_of
 from pipeline.formats import recognition
-from pipeline.sources import archives, download
-from pipeline.sources.items import ChangedError, Contents, SourceFile, is_clutter
-from pipeline.sources.layouts import read_layout
-from pipeline.sources.survey import Survey
+from pipeline.sources import accounting, download, index
+from pipeline.sources.index import Index
+from pipeline.sources.items import EXCLUDED, ChangedError, Contents, SourceFile, is_clutter
 from pipeline.sources.synthetic import SYNTHETIC
 
 SMALL_FILE_BYTES = 2**20
@@ -29,10 +32,21 @@ class Source:
     digest: str  # Of names and contents, so a copy or a touch changes nothing.
     is_single_file: bool = False
     stamps: dict[str, Stamp | None] = dataclasses.field(default_factory=dict)  # By path, of files that are no images.
+    index: Index | None = None  # If the source is one. It is the first of `files`, and the others are what it names.
+    containers: dict[str, "Source"] = dataclasses.field(default_factory=dict)  # What it names a part of, by address.
 
     @property
     def is_synthetic(self) -> bool:
         return self.name in SYNTHETIC
+
+    def addresser(self) -> Callable[[str], str]:
+        """From the name of a file or an example to where an index finds it. `#` leads into an archive or an array."""
+        if self.index:
+            return self.index.resolve
+        if self.name.startswith("builtin:") or self.is_single_file:
+            return f"{self.name if self.name.startswith('builtin:') else self.files[0].path}#".__add__
+        names = {file.name for file in self.files}
+        return lambda name: storage.join(self.name, name if name in names else f"#{name}")
 
     def check_at_rest(self, contents: Contents) -> None:
         """Archives and arrays are read in parts, so no checksum vouches for what was read of them."""
@@ -41,7 +55,7 @@ class Source:
                 raise ChangedError.of(path, "it was written to or moved")
 
 
-def locate(config: Config, outputs: tuple[str, ...] = ()) -> Source:
+def locate(config: Config, outputs: tuple[str, ...] = (), *, may_be_index: bool = True) -> Source:
     """Finds, and if need be downloads, the source's files. Those inside the `outputs` folders are not its own."""
     name = config.data.source
     max_bytes = config.limits.max_unpacked_gigabytes * 1e9
@@ -58,30 +72,53 @@ def locate(config: Config, outputs: tuple[str, ...] = ()) -> Source:
     elif storage.is_file(storage.normalize(name)):
         paths = [storage.normalize(name)]
     else:
-        return _locate_folder(storage.normalize(name), outputs)
+        return _locate_folder(storage.normalize(name), outputs, accounting.excluder(config.data))
     stamps, files = {path: _stamp(path) for path in paths}, list(map(_locate_file, paths))
+    if may_be_index and not (is_url(name) or name in download.PUBLIC) and index.is_index(files[0], config.data):
+        return _locate_index(files[0], config)
     return Source(name, files, _digest(files), len(files) == 1, stamps)
 
 
-def read_contents(source: Source, config: Config, scratch: str) -> Contents:
-    """`scratch` is a local folder for unpacked files, which must last as long as the contents are used."""
-    kind = config.data.kind
-    if source.is_synthetic:
-        own_kind, blocks = SYNTHETIC[source.name]
-        if own_kind != kind:
-            raise InputError(
-                f"{source.name} holds {own_kind}, but the config needs {kind}. Pass another {flag('source')}."
-            )
-        return Contents(blocks=blocks(), reading=f"synthetic examples from {source.name}")
-    survey = Survey(config, scratch, source.files)
-    if not survey.task.layouts:
-        raise InputError(f"The config {config.name} makes its own data. Leave --source out.")
-    if source.is_single_file:
-        survey.files = [survey.local(source.files[0])]
-        if archives.is_archive(path := survey.files[0].path):
-            max_bytes, folder = config.limits.max_unpacked_gigabytes * 1e9, os.path.join(scratch, "unpacked")
-            survey.files = archives.unpack(path, folder, max_bytes, config.data.text_encoding, survey.doubt)
-    return dataclasses.replace(read_layout(survey, source.name), streamed=survey.streamed)
+def _locate_index(file: SourceFile, config: Config) -> Source:
+    table = index.load(file, config.data, tasks.of_kind(config.data.kind).truth)
+    is_excluded = accounting.excluder(config.data, posixpath.dirname(posixpath.commonprefix([*table.paths()])))
+    listed_at, containers = time.time_ns(), dict[str, Source]()
+    listing = functools.cache(lambda folder: {own.name: own for own in storage.list_files(folder, recursive=False)})
+
+    def describe(path: str) -> storage.Entry | None:
+        if storage.is_remote(path):
+            return listing(posixpath.dirname(path)).get(posixpath.basename(path))
+        with contextlib.suppress(OSError, ValueError):
+            if stat.S_ISREG((found := os.stat(path)).st_mode):
+                return storage.Entry(path, found.st_size, stamp=stamp_of(found))
+        return None
+
+    @functools.cache
+    def is_container(place: str) -> bool:
+        if place.startswith("builtin:") or place.endswith("/"):
+            return place.startswith(("builtin:", "gs://")) or os.path.isdir(place)
+        return describe(place) is not None
+
+    files, entries, paths = [], [], []
+    for cell in dict.fromkeys(table.paths()):
+        path = table.resolve(cell)
+        places = (path[:end] for end, letter in enumerate(path if "#" in path else "") if letter == "#")
+        if not (entry := describe(path) or describe(path := path.replace("\\", "/"))):
+            path = table.resolve(cell)
+        if is_excluded(cell):
+            files.append(SourceFile(cell, path, EXCLUDED))
+        elif entry:
+            entries.append(storage.Entry(cell, entry.size, entry.checksum, entry.stamp))
+            paths.append(path)
+        elif (place := next(filter(is_container, places), None)) is None:
+            files.append(SourceFile(cell, path))
+        elif place not in containers:
+            containers[place] = locate(config.with_data(source=place, include=None, exclude=None), may_be_index=False)
+    found = checksums.of_entries(file.path, entries, paths, listed_at)
+    files = [file, *map(SourceFile, (entry.name for entry in entries), paths, found), *files]
+    digest = _digest([*files, *(SourceFile("", "", own.digest) for own in containers.values())])
+    stamps = {path: stamp for own in containers.values() for path, stamp in own.stamps.items()}
+    return Source(file.path, files, digest, stamps=stamps, index=table, containers=containers)
 
 
 def _locate_file(path: str) -> SourceFile:
@@ -91,7 +128,7 @@ def _locate_file(path: str) -> SourceFile:
     return SourceFile(entry.name, path, checksums.of_entries(path, [entry], [path], listed_at)[0])
 
 
-def _locate_folder(folder: str, outputs: tuple[str, ...]) -> Source:
+def _locate_folder(folder: str, outputs: tuple[str, ...], is_excluded: Callable[[str], bool]) -> Source:
     if folder in outputs:
         raise InputError(f"{folder} is both the source and where the results go. Choose another folder for them.")
     ours = (*outputs, checksums.folder())
@@ -101,6 +138,7 @@ def _locate_folder(folder: str, outputs: tuple[str, ...]) -> Source:
     if not entries:
         problem = "is empty" if os.path.isdir(folder) else "does not exist"
         raise InputError(f"The source {folder} {problem}. Pass a folder, an archive or a URL with {flag('source')}.")
+    entries = [storage.Entry(entry.name, 0, EXCLUDED) if is_excluded(entry.name) else entry for entry in entries]
     start = storage.join(folder, "")
     paths = [start + entry.name for entry in entries]
     found = checksums.of_entries(folder, entries, paths, listed_at)

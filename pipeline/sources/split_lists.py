@@ -5,21 +5,24 @@ import re
 
 from configs.errors import InputError
 from pipeline.sources.file_lists import PictureIndex
-from pipeline.sources.folders import Folder, name_parts, plain_text, show_folder, some
+from pipeline.sources.folders import Folder, name_parts, show_folder, some
 from pipeline.sources.items import SPLIT_NAMES, Contents, Rejection, SourceFile
 from pipeline.sources.splits import split_named
 from pipeline.sources.survey import Survey
 
 LIST_NAME = re.compile(rf"^(trainval|{'|'.join(SPLIT_NAMES)})([_-]?(list|files|images|ids))?\.txt$", re.IGNORECASE)
-MAX_LIST_BYTES = 256 * 2**20
 
 
 def apply_lists(contents: Contents, survey: Survey) -> None:
     wanted = survey.data.split_lists
+    lists = [file for file in survey.named(LIST_NAME) if file.name not in survey.used or wanted]
+    # Pascal VOC keeps lists for each of its tasks and classes.
+    survey.used.update(file.name for file in survey.files if re.search(r"(^|/)ImageSets/.*\.txt$", file.name))
     if wanted is False or (not wanted and any(example.split != "train" for example in contents.examples)):
+        survey.used.update(file.name for file in lists)
         return
     by_folder = collections.defaultdict(list)
-    for file in survey.named(LIST_NAME):
+    for file in lists:
         folder = name_parts(file)[:-1]
         path = "/".join(folder) or "."
         if not wanted or f"/{path}".endswith(f"/{wanted.strip('/')}"):
@@ -34,6 +37,7 @@ def apply_lists(contents: Contents, survey: Survey) -> None:
     if len(found) > 1:
         raise InputError(f"{where} each hold lists of splits. Choose one with data.split_lists, or set it to false.")
     (splits,) = found.values()
+    survey.used.update(file.name for file in lists)
     examples, contents.examples = contents.examples, []
     for example in examples:
         file = example.files[0]
@@ -62,7 +66,7 @@ def _useful(
         splits = collections.defaultdict(set)
         for file in files:
             split = "trainval" if "trainval" in file.base_name.lower() else split_named(file.base_name) or "train"
-            for line in filter(None, map(str.strip, plain_text(survey.text(file, MAX_LIST_BYTES)).splitlines())):
+            for line in filter(None, map(str.strip, file.text(survey.data.text_encoding).splitlines())):
                 # A name may have spaces in it, or other columns after it.
                 pictures = index.find(line, folder, None) or index.find(line.split()[0], folder, None)
                 if len(pictures) == 1:

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from configs.errors import InputError
@@ -23,6 +23,7 @@ class Finding(NamedTuple):
     seen: str
     hint: str = ""  # What would make it fit.
     read: Callable[[], Contents] | None = None  # None where it doesn't fit.
+    pairs: Sequence[tuple[SourceFile, SourceFile]] = ()  # Some inputs with what may be their targets.
     is_near: bool = False  # It doesn't fit, but the source seems meant for it.
 
 
@@ -35,6 +36,9 @@ class Survey:
     findings: dict[str, Finding] = dataclasses.field(default_factory=dict)  # Of the layouts asked so far.
     notes: list[str] = dataclasses.field(default_factory=list)
     streamed: set[str] = dataclasses.field(default_factory=set)  # The paths that `local` was asked for.
+    excluded: list[SourceFile] = dataclasses.field(default_factory=list)
+    used: set[str] = dataclasses.field(default_factory=set)  # The names of files that are accounted for, images apart.
+    more_labels: dict[Picture, str] = dataclasses.field(default_factory=dict)  # From a table, outside class folders.
 
     @property
     def data(self) -> Data:
@@ -62,18 +66,8 @@ class Survey:
             raise ChangedError.of(file.name, "its content is another")
         return file._replace(path=path)
 
-    def text(self, file: SourceFile, most_bytes: int) -> str:
-        encoding = self.data.text_encoding or "UTF-8"
-        try:
-            content = file.read(most_bytes + 1)
-            if len(content) > most_bytes:
-                raise InputError(f"{file.name} is over {most_bytes // 2**20} MB. Keep only its names and labels.")
-            return content.decode(encoding).removeprefix("\ufeff")
-        except OSError as error:
-            raise InputError(f"{file.name} cannot be opened ({error.strerror}). Fix or remove it.") from None
-        except UnicodeError as error:
-            line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-            raise InputError(
-                f"{file.name}, line {line}, is not {encoding} text. Save it as UTF-8, or name its encoding in "
-                "data.text_encoding, such as cp1252, shift_jis or utf-16."
-            ) from None
+    def save(self, name: str, content: bytes, folder: str) -> SourceFile:
+        """A file that a layout has unpacked or drawn."""
+        digest = hashlib.md5(content, usedforsecurity=False).hexdigest()
+        storage.write_bytes(path := os.path.join(self.scratch, folder, digest), content, durable=False)
+        return SourceFile(name, path, digest)

@@ -26,7 +26,11 @@ def times_table() -> Iterator[ArrayBlock]:
     yield ArrayBlock("train", {"input": factors, "target": factors[:, :1] * factors[:, 1:]})
 
 
-SYNTHETIC = {"builtin:synthetic_houses": ("pairs", houses), "builtin:times_table": ("table", times_table)}
+# Each one's data.kind, its examples and its preset.
+SYNTHETIC = {
+    "builtin:synthetic_houses": ("pairs", houses, "demo"),
+    "builtin:times_table": ("table", times_table, "times_table"),
+}
 
 
 def _label_map(between: Callable[[int, int], int]) -> np.ndarray:

@@ -1,27 +1,15 @@
-"""Reads the text of a CSV, TSV or JSON Lines file about images into a header and rows. Every value stays text."""
+"""Finds a table's header and rows among the cells of a sheet, as people lay them out."""
 
 import collections
-import csv
-import io
-import itertools
-import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from configs.errors import InputError
 from pipeline.sources.folders import plain_text, words
+from pipeline.sources.table_formats import HEAD_ROWS, Row, Sheet
 
-DELIMITERS = "\t;,|"
-HEAD_ROWS = 200
 FILE_WORDS = frozenset({"file", "filename", "filepath", "filepaths", "fname", "path", "image", "img", "photo", "id"})
-_INVISIBLE = " \t\r\n\xa0\u200b\u3000\ufeff\x1a"
-_GUARDED = re.compile(r'="(.*)"|\'([-+=@\d][^\']*)')
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 class Table(NamedTuple):
@@ -34,25 +22,23 @@ class Table(NamedTuple):
 
     def find(self, name: str) -> int | None:
         wanted = plain_text(name).strip()
-        found = [index for index, title in enumerate(self.header) if title == wanted]
+        found = [index for index, title in enumerate(self.header) if plain_text(title) == wanted]
         found = found or [index for index, title in enumerate(self.header) if title.casefold() == wanted.casefold()]
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns called `{name}`. Rename all but one.")
         return found[0] if found else None
 
 
-def read_table(name: str, text: str, names_picture: Callable[[str], bool]) -> Table:
-    """`names_picture` tells a cell that names a file, which tells the rows from the header and the titles above it."""
-    if name.lower().endswith((".jsonl", ".ndjson")):
-        return _read_json_lines(name, text)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A mask's run lengths can fill a cell.
-    if (position := text.find("\0")) >= 0:
-        line = text.count("\n", 0, position) + 1
-        raise InputError(f"{name}, line {line}, holds a NUL. Remove it, or set data.text_encoding if it is utf-16-le.")
-    rows = list(_rows(name, text, _delimiter(text, names_picture)))
-    if not rows:
-        return Table(name, [], [])
-    start, has_header = _find_start(rows, names_picture)
+def as_table(sheet: Sheet, names_picture: Callable[[str], bool], title: str = "") -> Table:
+    """A cell that `names_picture` tells the rows from the header and the titles above it, unless a `title` is known."""
+    name, rows = sheet.name, sheet.rows
+    if sheet.header is not None or not rows:
+        header = sheet.header or []
+        return Table(name, header, [Row(line, cells + [""] * (len(header) - len(cells))) for line, cells in rows])
+    titled = [n for n, row in enumerate(rows[:HEAD_ROWS]) if title and title.casefold() in map(str.casefold, row.cells)]
+    start, has_header = (
+        (max(titled, key=lambda n: len(rows[n].cells)), True) if titled else _find_start(rows, names_picture)
+    )
     header = rows[start].cells if has_header else []
     body = [row for row in rows[start + has_header :] if row.cells != header and not _is_remark(row, names_picture)]
     if has_header:
@@ -63,7 +49,7 @@ def read_table(name: str, text: str, names_picture: Callable[[str], bool]) -> Ta
         elif width == len(header) + 1 and all(row.cells[0] == str(n) for n, row in enumerate(body, 1)):
             header = ["", *header]  # R gives its row numbers no title.
     else:
-        width = collections.Counter(len(row.cells) for row in body).most_common(1)[0][0]
+        width = max(collections.Counter(len(row.cells) for row in body).most_common(1), default=(0,))[0]
     for line, cells in body:
         if len(cells) > width or (has_header and len(cells) > len(header)):
             raise InputError(
@@ -72,51 +58,6 @@ def read_table(name: str, text: str, names_picture: Callable[[str], bool]) -> Ta
             )
         cells += [""] * (width - len(cells))
     return Table(name, header or [f"column {number + 1}" for number in range(width)], body)
-
-
-def _tidy(cell: str) -> str:
-    cell = plain_text(cell.strip(_INVISIBLE))
-    # Spreadsheets guard text such as 007 with ="007" or '007.
-    guarded = _GUARDED.fullmatch(cell) if cell[:1] in "='" else None
-    return (guarded[1] or guarded[2] or "") if guarded else cell
-
-
-def _rows(name: str, text: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for raw in reader:
-            cells = list(map(_tidy, raw))
-            while cells and not cells[-1]:
-                cells.pop()
-            if reader.line_num > line and _swallows_rows(raw, delimiter):
-                raise csv.Error("a double quote is not closed")
-            if cells:
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{name}, line {line}, is not CSV ({error}). Fix that line.") from None
-
-
-def _swallows_rows(cells: list[str], delimiter: str) -> bool:
-    """An open quote takes in the rest of the file, down to its last line break."""
-    return cells[-1].endswith("\n") and delimiter in cells[-1]
-
-
-def _delimiter(text: str, names_picture: Callable[[str], bool]) -> str:
-    if declared := re.match(r'"?sep=(.)"?\s', text):
-        return declared[1]
-    lines = list(itertools.islice(io.StringIO(text[: 2**20], newline=None), HEAD_ROWS))
-
-    def merit(delimiter: str) -> tuple[bool, int]:
-        try:
-            rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
-        except csv.Error:
-            return False, 0
-        widths = collections.Counter(map(len, rows))
-        return any(names_picture(_tidy(cell)) for row in rows for cell in row), max(widths.values(), default=0)
-
-    return max(DELIMITERS, key=merit)
 
 
 def _find_start(rows: list[Row], names_picture: Callable[[str], bool]) -> tuple[int, bool]:
@@ -153,25 +94,3 @@ def _header_merit(cells: list[str], column: int, width: int) -> tuple[bool, ...]
 
 def _is_remark(row: Row, names_picture: Callable[[str], bool]) -> bool:
     return row.cells[0].startswith("# ") and not any(map(names_picture, row.cells))
-
-
-def _read_json_lines(name: str, text: str) -> Table:
-    records = []
-    for line, content in enumerate(io.StringIO(text, newline=None), 1):
-        if content.strip(_INVISIBLE):
-            try:
-                record = json.loads(content.strip(_INVISIBLE), parse_int=str, parse_float=str)
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                raise InputError(f"{name}, line {line}, is not a JSON object. Write one object on each line.")
-            records.append((line, record))
-    keys = list(dict.fromkeys(key for _, record in records for key in record))
-    if len(keys) * len(records) > max(len(text), 10**6):
-        raise InputError(f"The lines of {name} have {len(keys):,} different keys. Give every line the same ones.")
-    rows = [Row(line, [_json_cell(record.get(key)) for key in keys]) for line, record in records]
-    return Table(name, list(map(_tidy, keys)), rows)
-
-
-def _json_cell(value: object) -> str:
-    return "" if value is None else _tidy(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))

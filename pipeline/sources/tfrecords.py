@@ -1,10 +1,8 @@
 """The layout of existing TFRecords of encoded images. Each image is unpacked to a file, one record at a time."""
 
 import collections
-import dataclasses
 import functools
 import gzip
-import hashlib
 import os
 import posixpath
 import re
@@ -73,19 +71,13 @@ def _read(file: SourceFile, survey: Survey) -> Iterator[Features]:
 
 class _Unpacker:
     def __init__(self, survey: Survey) -> None:
-        self.folder = os.path.join(survey.scratch, "records")
-        self.room = survey.config.limits.max_unpacked_gigabytes * 1e9
-        self.count = 0
-        os.makedirs(self.folder, exist_ok=True)
+        self.survey, self.room = survey, survey.config.limits.max_unpacked_gigabytes * 1e9
 
     def save(self, name: str, content: bytes) -> SourceFile:
-        self.room, self.count = self.room - len(content), self.count + 1
+        self.room -= len(content)
         if self.room < 0:
             raise InputError("The TFRecords hold more than limits.max_unpacked_gigabytes. Raise that limit.")
-        path = os.path.join(self.folder, str(self.count))
-        with open(path, "wb") as file:
-            file.write(content)
-        return SourceFile(name, path, hashlib.md5(content, usedforsecurity=False).hexdigest())
+        return self.survey.save(name, content, "records")
 
 
 def _unpack(files: list[SourceFile], image_key: str, label_key: str, survey: Survey) -> Contents:
@@ -132,8 +124,7 @@ def _add_classes(contents: Contents, found: list[Labelled], texts: dict[str, set
         return add_labelled(contents, found, survey)
     ordered = sorted(labels, key=int)
     names = [min(texts[label]) for label in ordered if len(texts[label]) == 1]
-    data = survey.data.model_copy(update={"classes": tuple(ordered)})
-    add_labelled(contents, found, dataclasses.replace(survey, config=survey.config.model_copy(update={"data": data})))
+    add_labelled(contents, found, survey)
     if len(set(names)) == len(ordered):
         contents.classes = tuple(names)
     if moved := [number for number, label in enumerate(ordered) if int(label) != number]:

@@ -43,8 +43,9 @@ def schema_like(schema: Schema, data: Data) -> Schema:
     """The schema of `data`, completed with what only the examples can tell, as `schema` has it."""
     if data.keep_aspect and isinstance(data.size, int) and len(set(size := schema.input.shape[:2])) == 2:
         data = data.model_copy(update={"size": size})  # The images chose the shape.
+    data = data.model_copy(update={"background": data.background or schema.background})
     task = of_kind(data.kind, list(schema.fields)[-1])
-    return task.schema_for(data, schema.classes, schema.colours).at_depth(schema.input.dtype)
+    return task.schema_for(data, schema.classes, schema.colours).at_depth(schema.input.dtype, schema.levels)
 
 
 def meaning(metric: str) -> Meaning | None:

@@ -13,6 +13,8 @@ from pipeline.artifacts.evaluations import Metrics
 from pipeline.artifacts.metric_text import Meaning
 from pipeline.fields import Field, Flag, Image
 from pipeline.formats.cells import as_text
+from pipeline.formats.images import Picture
+from pipeline.formats.masks import Legend
 from pipeline.schema import Schema
 from pipeline.statistics.differences import Series
 
@@ -94,6 +96,7 @@ class Task:
     truth: ClassVar[str] = ""  # The ground truth's field,
     truth_type: ClassVar[type[Field]] = Field  # and its class.
     layouts: ClassVar[tuple[str, ...]] = ()  # Those of pipeline/sources that can hold it.
+    preset: ClassVar[str] = ""  # What a source of its kind gets when no config is given.
     record_key: ClassVar[str] = ""  # Its usual feature in other programs' TFRecords.
     converts_profiles: ClassVar[bool] = False  # The default of data.apply_color_profile.
     predicts_classes: ClassVar[bool] = False
@@ -111,12 +114,16 @@ class Task:
         raise NotImplementedError
 
     @classmethod
+    def has_masks(cls) -> bool:
+        return cls.truth_type.is_spatial and cls.truth_type.is_categorical
+
+    @classmethod
     def schema_for(cls, data: Data, classes: Iterable[str] = (), colours: tuple[tuple[int, ...], ...] = ()) -> Schema:
         names = tuple(classes)
         fields = cls.fields(data, len(names))
         storage = data.storage if next(iter(fields.values())).is_spatial else "raw"
         how = {"fit": data.fit, "interpolation": data.interpolation, "storage": storage}
-        return Schema(cls.kind, fields, classes=names, colours=colours, **how)
+        return Schema(cls.kind, fields, classes=names, colours=colours, background=data.background or "white", **how)
 
     def arrange(
         self, images: list[np.ndarray], last_file: bytes, data: Data
@@ -124,7 +131,9 @@ class Task:
         """From an example's decoded files to an image for each image field, and JSON for `annotate`."""
         return images, {}
 
-    def read_truth(self, content: bytes, name: str, image_size: tuple[int, ...], config: Config) -> tuple[bytes, Any]:
+    def read_truth(
+        self, content: bytes, name: str, image: Picture, legend: Legend, config: Config
+    ) -> tuple[bytes, Any]:
         """Of a file that is no plain image: what to store, and JSON for `annotate`, with its `size` and `notes`."""
         raise NotImplementedError
 

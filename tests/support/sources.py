@@ -12,9 +12,11 @@ from configs.errors import InputError
 from configs.loader import load_config
 from configs.schema import Config
 from pipeline.formats.recognition import SUFFIXES
+from pipeline.sources.accounting import leave_out
 from pipeline.sources.items import SourceFile
 from pipeline.sources.layouts import read_layout
-from pipeline.sources.source import locate, read_contents
+from pipeline.sources.reading import read_contents
+from pipeline.sources.source import locate
 from pipeline.sources.survey import Survey
 from tests.support.pictures import write
 
@@ -39,10 +41,12 @@ def read(pictures, preset="photos", texts=None, **keys):
     """Only `texts`, by name, are written to disk: a layout never opens an image."""
     texts = {name: text if isinstance(text, bytes) else text.encode() for name, text in (texts or {}).items()}
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        write(folder, {name: b"" for name in pictures if Path(name).suffix.lower() not in SUFFIXES} | texts)
+        texts |= {name: b"" for name in pictures if Path(name).suffix.lower() not in SUFFIXES}
+        write(folder, texts)
         checksums = {name: name for name in pictures} | {name: md5(text).hexdigest() for name, text in texts.items()}
         files = sorted(SourceFile(name, f"{folder}/{name}", checksum) for name, checksum in checksums.items())
-        return read_layout(Survey(configured(preset, **keys), folder, files), "source")
+        leave_out(survey := Survey(configured(preset, **keys), folder, files))
+        return read_layout(survey, "source")
 
 
 def read_path(path, preset="photos", **keys):

@@ -12,7 +12,7 @@ from pipeline.artifacts import evaluations
 from pipeline.artifacts.evaluations import Exhibit, Gallery, Picture
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
-from pipeline.fields import Spatial, spatial
+from pipeline.fields import Conventions, Spatial, spatial
 from pipeline.files import content_cache, storage
 from pipeline.formats import geometry, images
 from pipeline.tasks.base import Arrays, Task
@@ -93,7 +93,7 @@ def _predicted(built: BuiltModel, fed: Dataset, split: str, rows: list[int]) -> 
 
 
 def _picture(role: Any, field: Spatial, value: np.ndarray) -> Picture:
-    pixels = value.astype(np.uint8) if field.is_categorical else images.to_8_bits(value)
+    pixels = value.astype(np.uint8) if field.is_categorical else field.draw(value, Conventions())
     pixels = geometry.shrink(pixels, LARGEST_SIDE, "nearest" if field.is_categorical else "bilinear")
     image_format = "png" if field.is_categorical or max(pixels.shape[:2]) <= LARGEST_LOSSLESS_SIDE else "jpeg"
     images.to_pillow(pixels).save(file := io.BytesIO(), image_format, quality=85)

@@ -61,6 +61,11 @@ def to_floats(examples: Mapping[str, Any], schema: Schema) -> Batch:
 
 
 def as_given(stored: Any, field: Field) -> tf.Tensor:
+    return field.stretch(as_shares(stored, field), tf.clip_by_value)
+
+
+def as_shares(stored: Any, field: Field) -> tf.Tensor:
+    """What the edge formats take. They do the stretching themselves."""
     value = tf.cast(stored, model_dtype(field))
     return value if field.white == 1 else value * (1 / field.white)
 

@@ -14,9 +14,13 @@ WEIGHT_SCALE = 2**22  # Pillow resizes 8-bit images in fixed point.
 
 
 def decode(
-    file: tf.Tensor, channels: int, finish: Callable[[tf.Tensor], Any], has_alpha: tf.Tensor | None = None
+    file: tf.Tensor,
+    channels: int,
+    finish: Callable[[tf.Tensor], Any],
+    has_alpha: tf.Tensor | None = None,
+    level: int = 255,
 ) -> Any:
-    """Calls `finish` with a JPEG's or PNG's pixels at their own depth, with any alpha over white."""
+    """Calls `finish` with a JPEG's or PNG's pixels at their own depth, with any alpha over this 8-bit grey `level`."""
 
     def png(dtype: tf.DType) -> tf.Tensor:
         if has_alpha is None:
@@ -24,7 +28,7 @@ def decode(
         # The alpha that TensorFlow adds to a file of 1, 2 or 4 bits is nearly clear, so none is asked for needlessly.
         return tf.cond(
             has_alpha,
-            lambda: _by_rows(_over_white, tf.io.decode_png(file, 4, dtype), 3),
+            lambda: _by_rows(functools.partial(_over, level=level), tf.io.decode_png(file, 4, dtype), 3),
             lambda: tf.io.decode_png(file, 3, dtype),
         )
 
@@ -139,8 +143,9 @@ def _by_rows(function: Callable[[tf.Tensor, int], tf.Tensor], pixels: tf.Tensor,
     return tf.ensure_shape(in_bands(band, height, 4 * width, pixels.dtype), (None, None, channels))
 
 
-def _over_white(pixels: tf.Tensor, white: int) -> tf.Tensor:
-    return (pixels[..., :3] - white) * pixels[..., 3:] / white + white
+def _over(pixels: tf.Tensor, white: int, level: int) -> tf.Tensor:
+    ground = white // 255 * level
+    return (pixels[..., :3] - ground) * pixels[..., 3:] / white + ground
 
 
 def _grey(pixels: tf.Tensor, white: int) -> tf.Tensor:

@@ -135,7 +135,7 @@ def announced(images: Dataset, extractors: Mapping[str, Extractor], root: str) -
 
 def pixel_recipe(schema: Schema) -> list[Any]:
     """All that decides the model's pixels, given a record's bytes."""
-    return [schema.input.shape, schema.input.dtype, schema.fit, schema.interpolation, schema.storage]
+    return [schema.input.shape, schema.input.dtype, schema.fit, schema.interpolation, schema.storage, *schema.levels]
 
 
 def _code_digest(caller: str) -> list[str | None]:

@@ -10,7 +10,7 @@ from configs.errors import InputError
 from pipeline.artifacts.exports import FULL_RESOLUTION
 from pipeline.fields import spatial
 from pipeline.formats import geometry, images, recognition
-from pipeline.formats.images import LEAST_16_BIT_WHITE, NEAR_BLACK
+from pipeline.formats.images import LEAST_16_BIT_WHITE, NEAR_BLACK, NOT_16_BITS
 from trainer.serving import tiles
 
 if TYPE_CHECKING:
@@ -40,13 +40,18 @@ class Route:
         self.takes_whole = full_resolution or any(own.is_sized_in_graph for own in self.spatial.values())
 
     def read(self, content: bytes, name: str, max_megapixels: float) -> images.Picture:
-        to_srgb = self.export.config.data.converts_profiles
-        return images.read(content, name=name, max_megapixels=max_megapixels, apply_color_profile=to_srgb)
+        how: dict[str, Any] = {
+            "apply_color_profile": self.export.config.data.converts_profiles,
+            "background": self.schema.background,
+        }
+        return images.read(content, name=name, max_megapixels=max_megapixels, **how)
 
     def fit(self, name: str, pixels: np.ndarray, shown_side: int = 0) -> Fitted:
         schema, field = self.schema, self.schema.images[self.schema.input_field]
         if pixels.dtype == np.uint16 and field.dtype == "uint8" and 0 < pixels.max() < LEAST_16_BIT_WHITE:
             raise recognition.UnreadableImageError(NEAR_BLACK)
+        if pixels.dtype == np.uint8 and field.levels:
+            raise recognition.UnreadableImageError(NOT_16_BITS.format(*field.levels))
         if self.takes_whole:
             seen, taken = (
                 pixels,
@@ -54,7 +59,7 @@ class Route:
             )
         else:
             seen, taken = geometry.crop(pixels, field.shape, schema.fit), field.fit(pixels, schema)
-        shown = images.to_8_bits(geometry.shrink(seen, shown_side)) if shown_side else None
+        shown = field.draw(geometry.shrink(seen, shown_side), schema) if shown_side else None
         return Fitted(name, pixels.shape[:2], taken, shown)
 
     def predict(self, inputs: Iterable[Fitted], batch_size: int) -> Iterator[tuple[Fitted, dict[str, Any]]]:

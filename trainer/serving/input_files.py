@@ -14,7 +14,8 @@ from pipeline.schema import Schema
 from pipeline.sources import archives, download
 from pipeline.sources.folders import select_images
 from pipeline.sources.items import SourceFile, is_clutter
-from pipeline.sources.source import locate, read_contents
+from pipeline.sources.reading import read_contents
+from pipeline.sources.source import locate
 
 # What holds images as numbers: IDX, NumPy, CSV, CIFAR-10's batches and TFRecords.
 _ARRAY_MARKS = ("ubyte", ".npz", ".npy", ".csv", ".tsv", "_batch", ".tfrec")

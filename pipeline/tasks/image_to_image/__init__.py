@@ -32,7 +32,8 @@ class ImageOutput(Task):
 
     def baselines(self, split: Batches, train_sample: Batches) -> dict[str, Baseline]:
         outputs, truth = self._pair
-        mean = counts.mean_row(train_sample(), truth) / self.schema.fields[truth].white
+        field = self.schema.fields[truth]
+        mean = field.stretch(counts.mean_row(train_sample(), truth) / field.white)
         return {"the mean image": dict.fromkeys(outputs, mean)}
 
     def sketch(self, batch: Arrays) -> Arrays:
@@ -50,7 +51,7 @@ class ImageOutput(Task):
 
 
 class ImageToImage(ImageOutput):
-    kind, truth, truth_type, converts_profiles = "pairs", "target", Image, True
+    kind, preset, truth, truth_type, converts_profiles = "pairs", "pairs_sharp", "target", Image, True
     layouts, record_key = ("two_folders", "marked_names", "tfrecords", "side_by_side"), "target/encoded"
     models = {"pix2pix": settings.Pix2Pix, "sharp": settings.Sharp}
     metrics = {

@@ -1,6 +1,8 @@
 """Chooses a dataset's classes from the values in all of its masks, and turns values into class numbers."""
 
+import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +14,7 @@ MAX_UNNAMED_CLASSES = 200  # COCO-Stuff has 182.
 MAX_TRACKED_VALUES = 300  # Past any dataset's classes, so photos given as masks cost no memory.
 MAX_EDGE_VALUES = 8
 GREY = 0x010101
+AS_ONE_CLASS = "If all are objects of one class, add --set='data.mask_values={0: background, other: object}'."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,34 +54,64 @@ def found_in(mask: Mask) -> Found:
     return Found(used, _distinct(corner[is_solid]), shown)
 
 
-def choose(found: Found, *, names: Sequence[str] | None = None, ignore_label: int | None = None) -> Classes:
+def binary_cut(values: Sequence[Sequence[int]], edges: Sequence[str], ignore_label: int | None) -> int | None:
+    """The least value that is the object, if the masks have one class beside the background under several values."""
+    if ignore_label is not None or max(own[-1] for own in values) > 255:
+        return None
+    if "area" not in edges and edges.count("soft") > edges.count("unclear"):
+        return 128
+    is_of_two_tools = {(0, 1), (0, 255)} <= set(map(tuple, values)) <= {(0,), (1,), (255,), (0, 1), (0, 255)}
+    return 1 if is_of_two_tools else None
+
+
+def check_not_instances(values: Sequence[Sequence[int]]) -> None:
+    """Objects are numbered from 1 in each mask, or get colours at random. Classes come and go in any order."""
+    objects = [[value for value in own if value not in (0, 255)] for own in values]
+    counts, uses = set(map(len, objects)) - {0}, collections.Counter(itertools.chain(*objects))
+    is_counted = len(counts) > 2 and np.mean([not own or own[-1] == len(own) for own in objects]) >= 0.95
+    if is_counted or (len(uses) > 20 and len(values) > 4 and np.median(list(uses.values())) == 1):
+        raise InputError(
+            f"The masks seem to number objects, not classes: they hold from {min(counts)} to {max(counts)} values "
+            f"beside the background. {AS_ONE_CLASS} If each value is a class, name them all in data.classes."
+        )
+
+
+def choose(
+    found: Found, *, names: Sequence[str] | None = None, ignore_label: int | None = None, cut: int | None = None
+) -> Classes:
     """`names` and `ignore_label` are data.classes and data.ignore_label. Raises InputError for unusable masks."""
     is_coloured = max(found.values, default=0) >= COLOUR
     if is_coloured and any(index * GREY != colour for index, colour in found.palette):
         raise InputError(
             "Some masks have a palette, whose indices are classes, and others have RGB colours. Save all the same way."
         )
-    is_noisy_binary = _is_near_black_and_white(found.values) and len(names or "01") == 2
+    cut = (cut or 128 * _is_near_black_and_white(found.values)) if len(names or "01") == 2 else None
     # What each value stands for: its number, or its colour as 0xRRGGBB.
-    labels = {value: _label(value, is_coloured, is_noisy_binary) for value in found.values}
+    labels = {value: _label(value, is_coloured, cut) for value in found.values}
     kept = sorted(set(labels.values()))
     if ignore_label is None and not is_coloured and _has_void(kept):
         ignore_label = 255
     kept = [label for label in kept if label != ignore_label]
     spell = "#{:06x}".format if is_coloured else str
-    _check_count(found, kept, [spell(label) for label in kept], is_trusted=is_noisy_binary or bool(names))
+    _check_count(found, kept, [spell(label) for label in kept], is_trusted=bool(cut or names))
     if names and len(names) != len(kept):
         if is_coloured or kept[-1] >= len(names) or len(names) > IGNORED:
             raise InputError(
                 f"data.classes has {len(names)} names, but the masks hold {len(kept)} classes: "
-                f"{_listed([spell(label) for label in kept])}. Give a name for each, in that order, "
+                f"{listed([spell(label) for label in kept])}. Give a name for each, in that order, "
                 "or set data.ignore_label to a value that is no class."
             )
         kept = [label for label in range(len(names) + 1) if label != ignore_label][: len(names)]  # Some are absent.
     places = {label: number for number, label in enumerate(kept)}
     shown = {label: label for label in kept} if is_coloured else dict(sorted(found.palette))
     kind = "colours" if is_coloured else "palette indices" if found.palette else "values"
-    reading = f"the masks' {kind} {_listed([spell(label) for label in kept])} are the classes"
+    reading = f"the masks' {kind} {listed([spell(label) for label in kept])} are the classes"
+    if names:
+        reading = (
+            f"the masks' classes are {listed([f'{n} = {spell(own)}' for n, own in zip(names, kept, strict=True)])}"
+        )
+    if cut:
+        reading += f", and every value from {cut} up counts as 255"
     if ignore_label is not None and ignore_label in labels.values():
         reading += f", and {spell(ignore_label)} is ignored (data.ignore_label)"
     varies = "the masks' palettes differ, and their indices are the classes; if the colours are, save them as RGB"
@@ -91,9 +124,9 @@ def choose(found: Found, *, names: Sequence[str] | None = None, ignore_label: in
     )
 
 
-def _label(value: int, is_coloured: bool, is_noisy_binary: bool) -> int:
-    if is_noisy_binary:
-        return 255 * (value > 127)
+def _label(value: int, is_coloured: bool, cut: int | None) -> int:
+    if cut:
+        return 255 * (value >= cut)
     if is_coloured:
         return value - COLOUR if value >= COLOUR else min(value, 255) * GREY
     return value
@@ -116,9 +149,10 @@ def _check_count(found: Found, kept: list[int], spelled: list[str], is_trusted: 
     if len(kept) > IGNORED or (looks_blended and not is_trusted):
         count = f"{len(found.values)}{' or more' * (len(found.values) == MAX_TRACKED_VALUES)}"
         raise InputError(
-            f"The masks hold {count} different values ({_listed(spelled)}), as antialiased or smoothly resized masks "
-            "do, and photos. Save them with hard edges, and resize with nearest neighbour. If each value is a class, "
-            f"name them all in data.classes, which takes up to {IGNORED}."
+            f"The masks hold {count} different values ({listed(spelled)}), as antialiased or smoothly resized masks "
+            "do, and photos, which --config=pairs_sharp learns. Save masks with hard edges, and resize with nearest "
+            "neighbour. If each value is a class, "
+            f"name them all in data.classes, which takes up to {IGNORED}. {AS_ONE_CLASS}"
         )
     if len(kept) < 2:
         raise InputError(
@@ -135,15 +169,19 @@ def _colours(kept: list[int], shown: dict[int, int]) -> tuple[Colour, ...] | Non
     return colours if len(set(colours)) == len(colours) else None
 
 
-def _distinct(values: np.ndarray) -> frozenset[int]:
+def distinct(values: np.ndarray) -> np.ndarray:
     flat = values.ravel()
     run_starts = flat[1:][flat[1:] != flat[:-1]]  # Masks are long runs, so this leaves little to sort.
-    return frozenset(np.unique(np.append(flat[:1], run_starts))[:MAX_TRACKED_VALUES].tolist())
+    return np.unique(np.append(flat[:1], run_starts))
+
+
+def _distinct(values: np.ndarray) -> frozenset[int]:
+    return frozenset(distinct(values)[:MAX_TRACKED_VALUES].tolist())
 
 
 def _lowest(values: frozenset[int]) -> frozenset[int]:
     return frozenset(sorted(values)[:MAX_TRACKED_VALUES])
 
 
-def _listed(words: list[str]) -> str:
+def listed(words: list[str]) -> str:
     return ", ".join(words if len(words) <= 24 else [*words[:8], "...", words[-1]])

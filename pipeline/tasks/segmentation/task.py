@@ -15,15 +15,15 @@ from pipeline.formats.masks import IGNORED
 from pipeline.statistics import sketches
 from pipeline.statistics.differences import Series
 from pipeline.tasks.base import Annotations, Arrays, Baseline, Batches, Task
-from pipeline.tasks.segmentation import mask_classes, metrics, settings
+from pipeline.tasks.segmentation import mask_classes, metrics, reading, settings
 
 LEAST_IOU = 0.01  # A few stray pixels find nothing.
 
 
 class Segmentation(Task):
     kind, job, truth, truth_type = "masks", "Gives every pixel of an image a class", "mask", Mask
-    predicts_classes = True
-    layouts, record_key = ("two_folders", "marked_names", "tfrecords"), "image/segmentation/class/encoded"
+    preset, predicts_classes = "masks", True
+    layouts, record_key = ("two_folders", "marked_names", "outlines", "tfrecords"), "image/segmentation/class/encoded"
     models = {"masks": settings.Masks, "masks_finetune": settings.MasksFinetune}
     metrics = {
         "miou": share("Intersection over union of predicted and true pixels, averaged over classes."),
@@ -37,26 +37,42 @@ class Segmentation(Task):
     def fields(cls, data: Data, class_count: int) -> dict[str, Field]:
         return {"image": Image(data.image_shape, "uint8"), "mask": Mask((*data.height_width, 1), "uint8")}
 
-    def read_truth(self, content: bytes, name: str, image_size: tuple[int, ...], config: Config) -> tuple[bytes, Any]:
+    def read_truth(
+        self, content: bytes, name: str, image: images.Picture, legend: masks.Legend, config: Config
+    ) -> tuple[bytes, Any]:
         """The classes depend on all the other masks, so a pixel is stored as its rank among this mask's values."""
         mask, schema = masks.read(content, name=name, max_megapixels=config.limits.max_megapixels), self.schema
+        mask, names = reading.turned(mask, name, image, config.data.mask_frame), list[str]()
+        mask, names = reading.named(mask, name, legend) if legend else (mask, names)
         found = mask_classes.found_in(mask)
         known = np.array(sorted(found.values)[: IGNORED + 1])  # More than these end the job in any case.
-        aligned = geometry.resize(mask.values[..., None], image_size, "nearest")  # So that both are cropped alike.
+        aligned = geometry.resize(
+            mask.values[..., None], image.pixels.shape, "nearest"
+        )  # So that both are cropped alike.
         fitted = geometry.fit(aligned, schema.shapes["mask"], "nearest", schema.fit)
         ranks = np.searchsorted(known, fitted).clip(max=len(known) - 1).astype(np.uint8)
-        facts = {"found": found.to_json(), "pixels": np.bincount(ranks.ravel(), minlength=len(known)).tolist()}
+        facts: dict[str, Any] = {
+            "found": found.to_json(),
+            "pixels": np.bincount(ranks.ravel(), minlength=len(known)).tolist(),
+        }
+        facts |= {"names": names} if legend else {"edges": reading.edges(mask, found.values)}
         return self._stored(ranks), facts | {"size": mask.values.shape, "notes": mask.notes}
 
     def annotate(
         self, labels: Sequence[tuple[int, ...]], facts: Sequence[Mapping[str, Any]], data: Data
     ) -> Annotations:
-        found = (mask_classes.Found.from_json(own["found"]) for own in facts)
-        everything = functools.reduce(operator.or_, found, mask_classes.Found())
-        # The source's own names go by pixel value, so they name the ignored one too.
-        named = tuple(name for value, name in enumerate(self.schema.classes) if value != data.ignore_label)
-        chosen = mask_classes.choose(everything, names=data.classes or named or None, ignore_label=data.ignore_label)
-        numbers = [bytes(chosen.numbers[value] for value in own["found"]["values"]) for own in facts]
+        if "names" in facts[0]:  # Then the source has named the classes.
+            chosen = mask_classes.Classes(self.schema.classes, {}, None, "")
+            places = {name: number for number, name in enumerate(chosen.names)}
+            numbers = [bytes(places.get(name, IGNORED) for name in own["names"]) for own in facts]
+        else:
+            values = [own["found"]["values"] for own in facts]
+            found = functools.reduce(operator.or_, (mask_classes.Found.from_json(own["found"]) for own in facts))
+            cut = mask_classes.binary_cut(values, [own["edges"] for own in facts], data.ignore_label)
+            chosen = mask_classes.choose(found, names=data.classes, ignore_label=data.ignore_label, cut=cut)
+            if not data.classes and len(chosen.names) > 2:
+                mask_classes.check_not_instances(values)
+            numbers = [bytes(map(chosen.numbers.__getitem__, own)) for own in values]
         strata = [tuple(sorted(set(own) - {IGNORED})) for own in numbers]
 
         def statistics(splits: np.ndarray) -> dict[str, Any]:
@@ -70,7 +86,7 @@ class Segmentation(Task):
                 "ignored_share": {split: own[IGNORED] / own.sum() for split, own in totals.items()},
             }
 
-        colours = chosen.colours or ()
+        colours = chosen.colours or self.schema.colours
         return Annotations(chosen.names, strata, numbers, colours, chosen.reading, chosen.warnings, statistics)
 
     def to_columns(self, stored: dict[str, list[Any]], values: Sequence[Any]) -> dict[str, list[Any]]:

@@ -128,7 +128,7 @@ NOT_CALLED = {"doctor": "trainer.running.training_data._prepare"}  # It opens on
 # Where a command calls a definition but cannot come to the message: (command or None for any, definition, flag).
 NOT_PRINTED = {
     # Its input is always given, and is no built-in source.
-    *(("predict", f"pipeline.sources.source.{name}", "source") for name in ("read_contents", "locate")),
+    ("predict", "pipeline.sources.source.locate", "source"),
     ("predict", "pipeline.sources.ignored_files.set_masks_aside", "config"),  # Image files go through no layout.
     *(
         ("run", "trainer.running.request.Request", flag)

@@ -143,9 +143,10 @@ def test_a_class_that_loses_most_of_its_files_stops_the_job():
 
 @pytest.mark.parametrize(("config", "is_converted"), [(PAIRS, True), (CLASSES, False)])
 def test_only_image_to_image_converts_colour_profiles_by_default(config, is_converted):
-    red = np.full((32, 32, 3), (255, 0, 0), np.uint8)
+    red, sides = np.full((32, 32, 3), (255, 0, 0), np.uint8), "AB" if config is PAIRS else "xy"
     files = {
-        f"{side}/0.png": encoded(red - n, icc_profile=SWAPS_RED_AND_BLUE) for n, side in ((0, "A"), (red // 255, "B"))
+        f"{side}/0.png": encoded(red - n, icc_profile=SWAPS_RED_AND_BLUE)
+        for n, side in zip((0, red // 255), sides, strict=True)
     }
     prepare(write("source", files), "--set=data.val_fraction=0", config=config).succeeded()
     stored = next(iter(examples("train").values()))[Dataset.open("data").schema.input_field]

@@ -36,7 +36,7 @@ def test_folders_named_for_splits_are_splits(folders, preset):
         ("ant", "train", "zebra"),
         ("test_tube", "train_station"),
         ("bullet_train", "steam_train"),
-        ("a", "b"),
+        ("a", "b", "c"),
         ("mask", "no_mask"),
         ("clean_images", "mask_images"),
         ("stage_1", "stage_2"),
@@ -102,13 +102,12 @@ def test_classes_are_spelled_as_in_train():
     assert (letters.classes, labels(letters)["val/a/0.jpg"]) == (("A", "a"), "a")
 
 
-def test_numbered_classes_keep_the_order_of_text_with_a_warning():
+def test_numbered_classes_are_in_numeric_order():
+    files = names("1/{n}.jpg", "02/{n}.jpg", "10/{n}.jpg")
+    assert read(files).classes == ("1", "02", "10")
     files = names("1/{n}.jpg", "2/{n}.jpg", "10/{n}.jpg")
-    contents = read(files)
-    assert contents.classes == ("1", "10", "2")
-    assert "label 1 is class `10`" in contents.notes[0]
-    ordered = read(files, classes=[1, 2, 10])
-    assert (ordered.classes, ordered.notes, labels(ordered)["10/0.jpg"]) == (("1", "2", "10"), [], "10")
+    ordered = read(files, classes=[10, 2, 1])
+    assert (ordered.classes, ordered.notes, labels(ordered)["10/0.jpg"]) == (("10", "2", "1"), [], "10")
     assert "does not list 10" in refusal(files, classes=[1, 2])
 
 
@@ -157,3 +156,31 @@ def test_lists_of_splits_are_used():
 def test_a_format_that_is_not_read_is_named():
     assert "DICOM" in refusal(names("ill/{n}.dcm", "well/{n}.dcm"))
     assert "DICOM" in read(pets("train") + names("train/cats/{n}.dcm")).notes[0]
+
+
+@pytest.mark.parametrize("start", ["", "train/"])
+def test_classes_may_lie_at_either_depth(start):
+    files = names(*(f"{start}{folder}/{{n}}.jpg" for folder in ("a/airfield", "a/alley", "b/beach")))
+    assert "data.class_depth" in refusal(files)
+    assert read(files, class_depth=1).classes == ("a", "b")
+    assert read(files, class_depth=2).classes == ("airfield", "alley", "beach")
+    assert read(files, class_depth=[1, 2]).classes == ("a/airfield", "a/alley", "b/beach")
+    assert read(names("cat/clip_{n}/1.jpg", "dog/clip_1{n}/1.jpg")).classes == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ("exp1_num_{n}.jpg", "exp2_num_{n}.jpg"),
+        ("a_jpg.rf.9fe{n}.jpg", "b_jpg.rf.1ab{n}.jpg"),
+        ("IMG_{n}.jpg", "DSC_{n}.jpg"),
+    ],
+)
+def test_no_pattern_is_proposed_for_exposures_hashes_or_cameras(patterns):
+    assert USUAL_PATTERN not in refusal(names(*patterns))
+
+
+def test_a_text_file_labels_a_flat_val():
+    rows = "v0.JPEG\tcats\t0\t63\nv1.JPEG\tdogs\t1\t63\nv2.JPEG\tdogs\t0\t63\n"
+    contents = read(pets("train") + names("val/images/v{n}.JPEG"), texts={"val/val_annotations.txt": rows})
+    assert (counts(contents), labels(contents)["val/images/v1.JPEG"]) == ({"train": 6, "val": 3}, "dogs")

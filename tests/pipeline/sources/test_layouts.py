@@ -60,7 +60,7 @@ def assert_is_rightly_refused(files, preset, message):
     if re.match("No (labels|targets|masks) were found", message):
         plain = {name.partition("/")[0] for name in files if re.fullmatch(r"(cats|dogs|A|B)/1\.png", name)}
         assert not plain >= ({"cats", "dogs"} if preset in ("images", "photos") else {"A", "B"})
-    elif re.search(r"can be read in \d ways|may be held-out or unlabelled", message):
+    elif re.search(r"can be read in \d ways|may be held-out or unlabelled|two sides of pairs", message):
         layouts = re.findall(r"data\.layout=(\w+)", message)
         assert layouts
         # Each choice on offer leads on: to files that are read or rejected, or to the next question.
@@ -72,8 +72,12 @@ def assert_is_rightly_refused(files, preset, message):
                 assert TWO_TARGETS in str(error)
     elif "differ only in letter case" in message:
         assert {"Cats", "cats"} <= set(read(files, preset, strict=False).classes)
+    elif "either level may be the classes" in message:
+        assert read(files, preset, class_depth=1, strict=False).examples
+    elif "have no mask" in message:
+        assert read(files, preset, missing_masks="skip").unlabelled
     else:
-        assert TWO_TARGETS in message
+        assert TWO_TARGETS in message or "may be masks of different classes" in message
 
 
 @settings(max_examples=300)

@@ -85,7 +85,7 @@ def test_a_split_with_no_masks_is_unlabelled_but_a_lone_file_is_lost():
     files = [*names("train/images/{n}.jpg", "train/masks/{n}.png", "test/images/{n}.jpg"), "train/images/7.jpg"]
     contents = read([*files, "train/masks/8.png", "test/masks.txt"], "masks")
     assert counts(contents) == {"train": 3, "unlabelled": 3, "rejected": 2}
-    assert [rejection.reason.rpartition(": ")[2] for rejection in contents.rejected] == [
+    assert [rejection.reason.rpartition(": ")[2] for rejection in sorted(contents.rejected)] == [
         "no mask has its name",
         "no image has its name",
     ]

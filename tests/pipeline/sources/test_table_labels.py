@@ -3,13 +3,18 @@
 import csv
 import io
 import json
+from pathlib import Path
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from configs.errors import InputError
-from pipeline.sources.tables import read_table
+from pipeline.sources.items import SourceFile
+from pipeline.sources.table_formats import read_sheets
+from pipeline.sources.tables import as_table
 from tests.support.sources import counts, labels, names, read, refusal
 
 FILES = names("images/{n}.jpg", count=4)
@@ -30,6 +35,10 @@ SAVED = {
         f"{3 - n if n < 4 else ''},{line}\n" for n, line in zip([4, *range(4)], PLAIN.split(), strict=True)
     ),
     "ids as decimals": PLAIN.replace(".jpg", ".0"),
+    "spaces alone": PLAIN.replace(",", "  "),
+    "uploads": PLAIN.replace("\n", "\n/data/upload/3/0a1b2c3d-", 4),
+    "added zeros": PLAIN.replace("\n", "\n00", 4),
+    "addresses": PLAIN.replace("\n", "\nhttps://example.com/my%20set/%69mages/", 4).replace(".jpg", "%2Ejpg?token=a/b"),
     "no extension": PLAIN.replace(".jpg", ""),
     "another extension": PLAIN.replace(".jpg", ".PNG"),
     "paths": PLAIN.replace("\n", "\n./images/", 4),
@@ -66,7 +75,9 @@ def test_whatever_csv_writes_is_read_back(rows, delimiter, quoting, ending, orde
     csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting, lineterminator=ending).writerows(
         title + lines
     )
-    found = read_table("labels.csv", text.getvalue(), {f"{n}.jpg" for n in range(6)}.__contains__)
+    Path("labels.csv").write_bytes(text.getvalue().encode())
+    is_name = {f"{n}.jpg" for n in range(6)}.__contains__
+    found = as_table(*read_sheets(SourceFile("labels.csv", "labels.csv", "generation-1"), None, is_name), is_name)
     assert [found.header, *(row.cells for row in found.rows)] == lines
 
 
@@ -128,7 +139,7 @@ def test_every_row_and_file_left_out_has_its_true_reason():
     contents = table(PLAIN + "9.jpg,NA\n5.jpg,NA\n5.jpg,007\n6,NA\n7.jpg,,s1\n0.jpg,NA,s0\n", files)
     assert (labels(contents), [file.name for file in contents.unlabelled]) == (WANTED, ["images/7.jpg"])
     reasons = {rejection.name: rejection.reason for rejection in contents.rejected}
-    assert reasons["9.jpg"] == "labels.csv, line 6, names no image"
+    assert reasons["9.jpg"].startswith("labels.csv, line 6, names no image; `9.jpg` is nearest to the file images/")
     assert reasons["6"] == "labels.csv, line 9, may mean images/6.jpg, images/6.png"
     assert "no row" in reasons["images/4.jpg"]
     assert "line 7 and labels.csv, line 8 label it differently" in reasons["images/5.jpg"]
@@ -150,7 +161,7 @@ def test_a_path_never_means_a_file_of_another_folder():
         (PLAIN.replace("site", "label"), "data.label_column"),
         (PLAIN.replace("NA", "é").encode("cp1252"), "data.text_encoding"),
         (PLAIN.encode("utf-16"), "data.text_encoding"),
-        ("id,a,b\n0,1,0\n1,0,1\n2,,1\n", "line 4"),
+        ("id,a,b\n0,1,0\n1,0,1\n2,-1,1\n", "line 4, has `-1`"),
         ("id,a,b,c\n0,1,0,1\n1,0,1,0\n2,n/a,1,1\n3,1,0,0\n", "line 4, has `n/a`"),
         (PLAIN.replace("NA", "").replace("007", ""), "No row of labels.csv"),
         (PLAIN.replace("s1", "s1\0"), "line 3"),
@@ -232,9 +243,10 @@ def test_two_tables_for_the_same_pictures_need_a_choice():
     assert labels(read(FILES, texts=texts, label_table="new.csv")) == WANTED
 
 
-def test_folders_and_a_table_must_agree():
+def test_a_table_outranks_folders_only_if_it_names_every_image():
     files = ["x/0.jpg", "x/1.jpg", "y/2.jpg", "y/3.jpg"]
-    message = refusal(PLAIN, files, reader=table, preset="images")
+    assert table(PLAIN, files).classes == ("007", "NA") and "folders x, y are not" in table(PLAIN, files).notes[0]
+    message = refusal(PLAIN, [*files, "y/4.jpg"], reader=table, preset="images")
     assert "data.layout=table" in message and "data.layout=class_folders" in message
     assert table(PLAIN, files, layout="table").classes == ("007", "NA")
     assert table(PLAIN, files, layout="class_folders").classes == ("x", "y")
@@ -276,7 +288,7 @@ def test_tables_that_also_label_test_come_before_the_folders_that_they_agree_wit
     ("cells", "are_tags"),
     [
         (["a|b", "c|d", "e", "e"], True),
-        (['{""choices"": [""a""]}', "b", "b", "b"], True),
+        (['{""a"": 1}', "b", "b", "b"], True),
         (["[a, b]", "[a]", "[b]", "[b]"], True),
         (["no tumor", "tumor", "tumor", "no tumor"], False),
         (["collie", "border collie", "great dane", "saint bernard"], False),
@@ -324,3 +336,96 @@ def test_of_several_columns_of_ids_the_user_chooses():
     assert "data.group_column" in refusal(columns, reader=grouped)
     assert grouped(columns, group_column="patient_id").examples[5].group == "p1"
     assert grouped(columns, group_column=False).examples[5].group is None
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def parquet(rows):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    return file.getvalue()
+
+
+RECORDS = list(csv.DictReader(io.StringIO(PLAIN)))
+FORMATS = {
+    "a.xlsx": workbook(Notes=[["Checked in May"]], Birds=[["Birds"], [], *csv.reader(io.StringIO(PLAIN))]),
+    "a.parquet": parquet(RECORDS),
+    "records.json": json.dumps(RECORDS, indent=1),
+    "by_name.json": json.dumps({own["filename"]: own["label"] for own in RECORDS}),
+    "a.txt": "".join(f"{own['filename']} {own['label']}\n" for own in RECORDS),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_labels_or_says_that_it_is_cut(name):
+    assert labels(read(FILES, texts={name: FORMATS[name]})) == WANTED
+    if not name.endswith(".txt"):
+        assert name in refusal(FILES, texts={name: FORMATS[name][:-9]})
+
+
+def test_sheets_are_splits_or_can_be_chosen():
+    texts = {"a.xlsx": workbook(train=[["id", "label"], [0, 1], [1, 2.0], [2, 1]], test=[["id", "label"], [3, 2]])}
+    contents = read(FILES, texts=texts)
+    assert (contents.classes, counts(contents)) == (("1", "2"), {"train": 3, "test": 1})
+    assert counts(read(FILES, texts=texts, label_table="a.xlsx#train")) == {"train": 3, "rejected": 1}
+
+
+def test_a_changed_name_is_matched_only_where_one_file_fits():
+    files = ["007.jpg", "07.jpg", "008.jpg", "009.jpg", "my cat é.jpg"]
+    contents = table("id,label\n7,a\n8,a\n9,b\nmy%20cat%20%C3%A9.jpg,b\n", files)
+    assert labels(contents) == {"008.jpg": "a", "009.jpg": "b", "my cat é.jpg": "b"}
+
+
+@pytest.mark.parametrize("keys", [{}, {"file_column": "file"}])
+def test_where_no_row_matches_a_value_is_shown_beside_the_nearest_file(keys):
+    message = refusal("file,label\nold_ant,a\nold_bee,b\n", ["bee.jpg", "ant.jpg"], reader=table, **keys)
+    assert "`old_ant` is nearest to the file ant.jpg" in message
+
+
+def test_label_studios_choices_mix_with_plain_cells():
+    contents = table('image,choice\n0.jpg,a\n1.jpg,"{""choices"": [""b"", ""\\u732b""]}"\n2.jpg,b\n3.jpg,a\n')
+    assert list(labels(contents).values()) == ["a", "b 猫", "b", "a"]
+
+
+def test_whole_numbers_are_one_class_however_pandas_wrote_them():
+    contents = read(FILES, texts={"train.csv": "id,label\n0,0.0\n1,1.0\n2,\n", "test.csv": "id,label\n3,1\n"})
+    assert (contents.classes, counts(contents)) == (("0", "1"), {"train": 2, "test": 1, "unlabelled": 1})
+
+
+@pytest.mark.parametrize(("meaning", "wanted"), [("absent", "b"), ("present", "a b"), ("skip", None)])
+def test_a_key_says_what_an_uncertain_flag_means(meaning, wanted):
+    text = "id,a,b\n0,1.0,\n1,0.0,1.0\n2,-1.0,1.0\n3,1.0,1.0\n"
+    assert "data.uncertain_flags" in refusal(text, reader=table)
+    found = labels(table(text, uncertain_flags=meaning))
+    assert (found["images/0.jpg"], found.get("images/2.jpg")) == ("a", wanted)
+
+
+@pytest.mark.parametrize("columns", [{"target": lambda n: 20 + n / 10}, {"age": lambda n: n + 30}])
+def test_measurements_are_no_classes(columns):
+    assert "regression" in refusal(columns, reader=grouped)
+    assert len(grouped(columns, numbers_as_classes=True).classes) == 24
+
+
+def test_a_column_may_deny_a_label():
+    text = "ImageID,LabelName,Confidence\n0,a,1\n0,b,0\n1,a,1\n1,b,1\n2,a,0\n2,b,0\n3,b,0\n"
+    contents = table(text)
+    assert (list(labels(contents).values()), len(contents.unlabelled)) == (["a", "a b", ""], 1)
+    text = text.replace("Confidence", "seen")
+    assert "data.presence_column" in refusal(text, reader=table)
+    assert labels(table(text, presence_column="seen")) == labels(contents)
+
+
+def test_patients_folders_are_groups_and_not_classes():
+    files = "patient{c}{n}/view/{n}.jpg"
+    columns = {"patient_id": lambda n: f"p{n}", "finding": lambda n: "abc"[n % 3]}
+    assert "data.label_column" in refusal(columns, files, reader=grouped)
+    files = [f"patient{n // 2}/{n}.jpg" for n in range(12)]
+    contents = table("file,label\n" + "".join(f"{n}.jpg,{'ab'[n % 2]}\n" for n in range(12)), files)
+    assert (contents.classes, contents.examples[3].group) == (("a", "b"), "patient1")

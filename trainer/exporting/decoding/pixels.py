@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.fields import Conventions, Image
-from pipeline.formats.images import LEAST_16_BIT_WHITE, NEAR_BLACK
+from pipeline.formats.images import BACKGROUNDS, LEAST_16_BIT_WHITE, NEAR_BLACK, NOT_16_BITS
 from trainer.exporting.decoding import orientation, parts
 from trainer.inputs import preprocessing
 
@@ -38,10 +38,12 @@ def decoder(field: Image, schema: Conventions, *, refuses_profiles: bool) -> Any
             if (pixels.dtype, field.dtype) == (tf.uint16, "uint8"):
                 top = tf.cast(tf.reduce_max(pixels), tf.int32)
                 _refuse((top > 0) & (top < LEAST_16_BIT_WHITE), f"The file cannot be used: {NEAR_BLACK}.")
+            if pixels.dtype == tf.uint8 and field.levels:
+                _refuse(tf.size(pixels) > 0, f"The file cannot be used: {NOT_16_BITS.format(*field.levels)}.")
             pixels = orientation.upright(pixels, turn)
             return preprocessing.preprocess(pixels[None], field, schema)[0], tf.shape(pixels)[:2]
 
-        pixels, size = preprocessing.decode(file, field.shape[2], finish, has_alpha)
+        pixels, size = preprocessing.decode(file, field.shape[2], finish, has_alpha, BACKGROUNDS[schema.background])
         return pixels, size
 
     return read

@@ -146,7 +146,7 @@ class _Edge:
         return next(batches.in_batches(self._dataset, split, count))[self._field]
 
     def _floats(self, stored: np.ndarray) -> np.ndarray:
-        return batches.as_given(stored, self._built.schema.input).numpy()
+        return batches.as_shares(stored, self._built.schema.input).numpy()
 
 
 def _compile_with_tvm(content: bytes, folder: Path, inputs: np.ndarray, cpu: str) -> tuple[float, Arrays]:

@@ -1,6 +1,7 @@
 """LiteRT files: one example at the model's size, float32 in and out, with pixels in 0-1."""
 
 import contextlib
+import functools
 import io
 import tempfile
 from collections.abc import Callable
@@ -20,7 +21,8 @@ Runner = Callable[[np.ndarray], Arrays]  # Of one example, as a batch of one.
 def convert(built: BuiltModel, calibration: np.ndarray | None = None, *, quantized: bool = False) -> bytes:
     """`quantized` makes the weights int8. `calibration`, a batch of inputs, makes weights and activations int8."""
     spec = tf.TensorSpec((1, *built.schema.shapes[built.schema.input_field]), name="input")
-    traced = tf.function(built.model.predict, autograph=False).get_concrete_function(spec)
+    stretch = functools.partial(built.schema.input.stretch, clip=tf.clip_by_value)
+    traced = tf.function(lambda input: built.model.predict(stretch(input)), autograph=False).get_concrete_function(spec)
     with tempfile.TemporaryDirectory() as scratch, hidden_stderr(), contextlib.redirect_stdout(io.StringIO()):
         # Frozen first: the converter cannot fold Keras 3's variables into constants by itself.
         frozen, names = convert_variables_to_constants_v2(traced), sorted(traced.structured_outputs)

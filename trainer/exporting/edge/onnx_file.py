@@ -29,7 +29,7 @@ def convert(built: BuiltModel) -> bytes:
     spec = tf.TensorSpec((None, *schema.shapes[schema.input_field]), name="image" if schema.holds_images else "input")
 
     def answer(inputs: tf.Tensor) -> Tensors:
-        outputs = built.model.predict(inputs)
+        outputs = built.model.predict(schema.input.stretch(inputs, tf.clip_by_value))
         outputs |= {n: own for n, own in task.served_outputs(outputs, tf).items() if own.dtype != tf.string}
         return {
             n: outputs[n] if own.white == 1 else tf.clip_by_value(outputs[n], 0, 1)
@@ -87,7 +87,7 @@ def _metadata(built: BuiltModel, outputs: Tensors) -> dict[str, Any]:
             "interpolation": data.interpolation,
             "apply_color_profile": data.converts_profiles,
             "exif_orientation": "applied",
-            "alpha": "over white",
+            "alpha": f"over {schema.background}",
             "range": [0, 1],
         }
     return {

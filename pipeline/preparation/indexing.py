@@ -1,0 +1,57 @@
+"""Writes a dataset's index.csv, which reads back as the same examples in the same splits."""
+
+import hashlib
+import json
+import posixpath
+
+from pipeline.files import ownership, storage
+from pipeline.preparation.splitting import Assignment
+from pipeline.sources import drawn_masks, index
+from pipeline.sources.items import FileExample, SourceFile
+from pipeline.sources.source import Source
+from pipeline.tasks.base import Task
+
+
+def compose(source: Source, examples: list[FileExample], assigned: Assignment, task: Task, folder: str) -> bytes:
+    """Masks that were drawn are copied into `folder`, that of the shards."""
+    titles = list(dict.fromkeys(title for example in examples for title, _ in example.columns))
+    has_legends, classes, address = any(own.legend for own in examples), task.schema.classes, source.addresser()
+
+    def cell(file: SourceFile) -> str:
+        if posixpath.basename(posixpath.dirname(file.path)) != drawn_masks.FOLDER:
+            return address(file.name)
+        storage.write_bytes(path := storage.join(folder, "masks", f"{file.checksum}.png"), file.read(), durable=False)
+        return path
+
+    def row(example: FileExample, split: str, group: str) -> list[str]:
+        files = list(map(cell, example.files)) or [address(example.id)]
+        names = [classes[label] for label in example.classes]
+        truth = {"label": "".join(names), "labels": json.dumps(names, ensure_ascii=False)}.get(task.truth, files[-1])
+        # A group for each example says that none has further siblings.
+        group = group or example.group or f"{example.split}/{example.id}"
+        legend, columns = json.dumps(dict(example.legend), ensure_ascii=False), dict(example.columns)
+        return [
+            files[0],
+            split,
+            group,
+            truth,
+            *[legend] * has_legends,
+            example.id,
+            *(columns.get(t, "") for t in titles),
+        ]
+
+    header = [index.FILE, index.SPLIT, index.GROUP, task.truth, *[index.LEGEND] * has_legends, index.ID]
+    header += [
+        index.KEPT * (own.lower() in index.TITLES or own.startswith(index.KEPT) or not own) + own for own in titles
+    ]
+    rows = zip(examples, assigned.splits.tolist(), assigned.groups, strict=True)
+    return index.to_csv(header, (row(*own) for own in rows if own[1]))
+
+
+def is_edited(data_dir: str) -> bool:
+    return storage.is_file(path := storage.join(data_dir, index.NAME)) and bool(ownership.unrecorded(data_dir, [path]))
+
+
+def publish(content: bytes, data_dir: str) -> None:
+    ownership.record_checksums(data_dir, [hashlib.md5(content, usedforsecurity=False).hexdigest()])
+    storage.write_bytes(storage.join(data_dir, index.NAME), content)

@@ -1,0 +1,249 @@
+"""The index: a table with a row for each example, which is read literally. docs/data.md has its columns."""
+
+import collections
+import contextlib
+import csv
+import functools
+import io
+import json
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from configs.errors import InputError
+from configs.schema import Data
+from configs.sections.layout import MASK_VALUE
+from pipeline.files import storage
+from pipeline.formats.cells import as_text
+from pipeline.formats.masks import Legend
+from pipeline.formats.recognition import SUFFIXES
+from pipeline.sources import drawn_masks, labelling, legends
+from pipeline.sources.file_lists import PictureIndex
+from pipeline.sources.folders import as_pictures, name_parts, plain_text
+from pipeline.sources.items import EXCLUDED, SPLIT_NAMES, Contents, FileExample, Rejection, SourceFile
+from pipeline.sources.label_columns import as_list, as_numbers, measurements, quoted
+from pipeline.sources.splits import UNLABELLED
+from pipeline.sources.survey import Survey
+from pipeline.sources.table_formats import TABLE_NAME, Row, read_sheets, tidy
+from pipeline.sources.tables import Table, as_table
+
+NAME = "index.csv"
+FILE, SPLIT, GROUP, ID, LEGEND = "file", "split", "group", "example_id", "mask_values"
+PATHS = (FILE, "mask", "target")
+TITLES = (*PATHS, SPLIT, GROUP, ID, LEGEND, "label", "labels", "value")
+KEPT = "column:"  # Before the title of a user's column that is one of ours.
+
+
+class Index(NamedTuple):
+    table: Table
+    columns: dict[str, int]  # The places of those of TITLES that it has.
+    folder: str  # Its paths start here.
+
+    @property
+    def kind(self) -> str | None:
+        return next((title for title in ("mask", "target", "labels", "label") if title in self.columns), None)
+
+    def paths(self) -> Iterator[str]:
+        return (
+            cell for title in PATHS if title in self.columns for cell in self.table.column(self.columns[title]) if cell
+        )
+
+    def resolve(self, cell: str) -> str:
+        return cell if re.match(r"/|\w+://|builtin:", cell) else storage.join(self.folder, cell)
+
+
+def is_index(file: SourceFile, data: Data) -> bool:
+    """A lone table is one, unless it holds pixels."""
+    if not re.search(r"\.[ct]sv$", file.name, re.IGNORECASE):
+        return bool(TABLE_NAME.search(file.name))
+    cells = set(re.split(r'[\s;,|"]+', file.head(data.text_encoding)[: 2**16].lower()))
+    return bool(data.file_column) or FILE in cells or any(cell.endswith(tuple(SUFFIXES)) for cell in cells)
+
+
+def load(file: SourceFile, data: Data, truth: str) -> Index:
+    title = data.file_column or FILE
+
+    def is_key(cell: str) -> bool:
+        return cell.casefold() == title.casefold() or cell.lower().endswith(tuple(SUFFIXES))
+
+    tables = [as_table(sheet, is_key, title) for sheet in read_sheets(file, data.text_encoding, is_key)]
+    if len(found := [table for table in tables if table.find(title) is not None]) != 1:
+        raise InputError(
+            f"{file.name} needs one sheet with a column called `{title}`, and has the columns "
+            f"{quoted([own for table in tables for own in table.header], 30) or 'none'}. Rename the column of paths, "
+            "name it in data.file_column, or pass the folder that holds the table and the images."
+        )
+    table = found[0]._replace(header=list(map(_from_cell, found[0].header)))
+    for row in table.rows:
+        row.cells[:] = map(_from_cell, row.cells)
+    given = {FILE: title, SPLIT: data.split_column, GROUP: data.group_column, truth: data.label_column}
+    columns = {own: table.find(own) for own in TITLES if given.get(own) is not False}
+    for own, other in given.items():  # An index that was written with these keys has our titles all the same.
+        if isinstance(other, str) and ID not in table.header:
+            if (column := table.find(other)) is None:
+                raise InputError(
+                    f"{table.name} has no column `{other}`, but {quoted(table.header, 30)}. Check the key."
+                )
+            columns = {name: place for name, place in columns.items() if place != column} | {own: column}
+    places = {own: column for own, column in columns.items() if column is not None}
+    if "target" in places and not any(re.search(r"[/#]|\.[a-zA-Z]", cell) for cell in table.column(places["target"])):
+        del places["target"]  # Here it is no image, but a class or a number.
+    return Index(table, places, posixpath.dirname(file.path))
+
+
+def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -> Contents:
+    table, columns, task = index.table, index.columns, survey.task
+    truth = "labels" if task.truth == "label" and "labels" in columns else task.truth
+    if truth not in columns or not table.rows:
+        raise InputError(
+            f"{table.name} needs rows with `{FILE}` and `{truth}`, and has the columns {quoted(table.header, 30)}."
+        )
+    # Beside masks, `label` is the class of each row's mask, where an image has several rows.
+    is_layered = task.has_masks() and "label" in columns and len({*table.column(columns[FILE])}) < len(table.rows)
+    ours = {FILE, SPLIT, GROUP, ID, LEGEND, truth, *["label"] * is_layered}
+    taken = {place for title, place in columns.items() if title in ours}
+    kept = {place: title.removeprefix(KEPT) for place, title in enumerate(table.header) if place not in taken and title}
+    contents, found = Contents(reading=f"the index {table.name}"), collections.defaultdict(list)
+    for row in table.rows:
+        cells = collections.defaultdict(str, {title: row.cells[place] for title, place in columns.items()})
+        names = dict.fromkeys(cells[title] for title in (FILE, truth)[: 1 + task.truth_type.is_spatial] if cells[title])
+        files, split = tuple(map(open_file, names)), _split(cells[SPLIT], row, table, survey.data)
+        missing = next((file for file in files if file.checksum is None), None)
+        if any(file.checksum == EXCLUDED for file in files):
+            continue
+        if missing or not cells[FILE]:
+            where, near = (
+                f"{table.name}, line {row.line}",
+                _nearest(missing) if missing and len(contents.rejected) < 5 else "",
+            )
+            name = missing.name if missing else where
+            contents.rejected.append(Rejection(name, name, split, f"{where}, names no file that can be read{near}"))
+            contents.lost.update([cells[truth]] if truth == "label" and cells[truth] else [])
+        elif split == UNLABELLED or not (
+            cells[truth] or (task.has_masks() and survey.data.missing_masks == "background")
+        ):
+            contents.unlabelled.append(files[0])
+        else:
+            others = tuple((title, row.cells[place]) for place, title in kept.items())
+            example = FileExample(cells[ID] or "/".join(name_parts(files[0])), split, files, columns=others)
+            example = example._replace(group=cells[GROUP] or None, legend=_legend(cells[LEGEND]))
+            found[files[0].name].append((example, cells["label" if is_layered else truth], row.line))
+    for name, rows in found.items():
+        said = {(own.split, own.group, *(() if is_layered else (own.files, cell))) for own, cell, _ in rows}
+        if len(said) > 1:
+            raise InputError(
+                f"{table.name} has {name} in lines {rows[0][2]} and {rows[-1][2]}, which differ. Keep one row. Several "
+                'labels go in a column `labels`, as ["a", "b"], and several masks each need a `label`.'
+            )
+    examples = _with_own_ids([rows[0][0] for rows in found.values()])
+    if not task.truth_type.is_spatial:
+        labels, data = [rows[0][1] for rows in found.values()], survey.data
+        is_confirmed = data.classes or data.numbers_as_classes or ID in columns
+        if not is_confirmed and (problem := measurements(labels, truth)):
+            survey.doubt(problem)
+        _add_labels(contents, examples, labels, truth, survey)
+    elif is_layered:
+        masks = ([(own.files[-1], cell or "object") for own, cell, _ in rows] for rows in found.values())
+        layered = [
+            (own._replace(files=(own.files[0], *(file for file, _ in parts))), [name for _, name in parts])
+            for own, parts in zip(examples, masks, strict=True)
+            if own.files[1:]
+        ]
+        drawn_masks.add_layered(contents, layered, survey)
+    else:
+        contents.examples = [own for own in examples if own.files[1:] or not task.has_masks()]
+    if task.has_masks():
+        drawn_masks.add_unmasked(contents, [own for own in examples if not own.files[1:]], "it has no mask", survey)
+        legends.settle(contents, survey)
+    return contents
+
+
+def to_csv(header: list[str], rows: Iterable[Iterable[str]]) -> bytes:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(map(_to_cell, header))
+    writer.writerows(map(_to_cell, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def advice(survey: Survey, folder: str, start: str) -> str:
+    """The index to write, with the user's own files in it. `start` precedes their names."""
+    task, pictures = survey.task, survey.pictures
+    pairs = next((own.pairs for own in survey.findings.values() if own.pairs), ())
+    if task.truth_type.is_spatial and pairs:
+        rows = [[start + file.name for file in pair] for pair in (pairs[0], pairs[-1])]
+    else:
+        stand_in = f"PATH_OF_ITS_{task.truth.upper()}" if task.truth_type.is_spatial else "ITS_CLASS"
+        rows = [[start + picture.file.name, stand_in] for picture in pictures[:1] + pictures[1:][-1:]]
+    table = to_csv([FILE, task.truth], rows).decode().rstrip().replace("\n", "\n    ")
+    return (
+        f"\nAny layout can be given as a table, with `split` and `group` if you have them. Write "
+        f"{storage.join(folder, NAME)} like this, and pass it as the source:\n    {table}"
+    ) * bool(rows)
+
+
+def _to_cell(text: str) -> str:
+    """What would not come back as it is, such as a line break or a space at the end, goes as a JSON string."""
+    cell = as_text(text)
+    return cell if tidy(cell) == text and not text.startswith(('"', "# ")) else json.dumps(text)
+
+
+def _from_cell(cell: str) -> str:
+    with contextlib.suppress(ValueError):
+        return str(json.loads(cell)) if cell.startswith('"') else cell
+    return cell
+
+
+def _split(cell: str, row: Row, table: Table, data: Data) -> str:
+    known: Mapping[str, str] = {"": "train", UNLABELLED: UNLABELLED, **SPLIT_NAMES}
+    if split := known.get(cell.lower()) or (data.split_folders or {}).get(cell):
+        return split
+    raise InputError(
+        f"{table.name}, line {row.line}, has the split `{cell}`. Write train, val or test, or leave it empty."
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _legend(cell: str) -> Legend:
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        legend = tuple((key, str(name)) for key, name in json.loads(cell or "{}").items())
+        if all(MASK_VALUE.fullmatch(key) for key, _ in legend):
+            return legend
+    raise InputError(f'The index has `{cell[:99]}` in `{LEGEND}`. Write it as {{"0": "background", "1": "cat"}}.')
+
+
+def _nearest(file: SourceFile) -> str:
+    folder = posixpath.dirname(file.path)
+    with contextlib.suppress(InputError):
+        if entries := storage.list_files(folder, recursive=False):
+            beside = as_pictures(SourceFile(entry.name, "") for entry in entries)
+            return f"; in {folder}, {PictureIndex(beside, Data()).nearest([file.base_name])}"
+    return f"; {folder} holds no files"
+
+
+def _with_own_ids(examples: list[FileExample]) -> list[FileExample]:
+    """1.jpg and 1.png are two examples."""
+    counts = collections.Counter((own.split, own.id) for own in examples)
+    return [
+        own if counts[own.split, own.id] == 1 else own._replace(id=plain_text(own.files[0].name)) for own in examples
+    ]
+
+
+def _add_labels(contents: Contents, examples: list[FileExample], cells: list[str], truth: str, survey: Survey) -> None:
+    data, distinct = survey.data, set(cells)
+    names = {cell: as_list(cell) if truth == "labels" else (plain_text(cell),) for cell in distinct}
+    for cell in (cell for cell in distinct if names[cell] is None):
+        if not data.label_separator and re.search(r"[|;,]", cell):
+            raise InputError(
+                f'The index has `{cell}` in `labels`. Write it as ["a", "b"], or set data.label_separator.'
+            )
+        parts = cell.split(data.label_separator) if data.label_separator else [cell]
+        names[cell] = tuple(filter(None, (plain_text(part.strip()) for part in parts)))
+    if truth == "label" and not data.classes and as_numbers(distinct):
+        names |= {cell: (cell[:-2],) for cell in distinct if cell.endswith(".0") and cell[:-2] in distinct}
+    found = [
+        labelling.Labelled(e.id, e.split, e.files[0], names[cell] or (), e.columns)
+        for e, cell in zip(examples, cells, strict=True)
+    ]
+    numbered = labelling.numbered(contents, found, survey) if found else []
+    contents.examples = [own._replace(group=given.group) for own, given in zip(numbered, examples, strict=True)]
