@@ -61,10 +61,11 @@ class Cache:
                     parts.append(take(index, rows) | {"pack": np.array([pack] * len(rows), object)})
                     wanted.difference_update(parts[-1]["key"].tolist())
         self._note_use([part["pack"][0].rpartition("/")[2] for part in parts])
-        table = join(parts)
-        row_of = {key.decode(): row for row, key in enumerate(table.get("key", ()))}
+        row_of = {key.decode(): row for row, key in enumerate(key for part in parts for key in part["key"].tolist())}
         found = [place for place, key in enumerate(keys) if key in row_of]
-        return np.array(found, int), take(table, [row_of[keys[place]] for place in found])
+        order, names = np.array([row_of[keys[place]] for place in found], int), [*parts[0]] if parts else []
+        # A column at a time, so that a large table is not held three times.
+        return np.array(found, int), {name: np.concatenate([own.pop(name) for own in parts])[order] for name in names}
 
     def fill(
         self, keys: Sequence[str], items: Iterable[Any], compute: Callable[[list[Any]], list[bytes]], size: int

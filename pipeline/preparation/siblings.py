@@ -42,11 +42,12 @@ def of_features(features: np.ndarray) -> Likeness:
 def of_thumbnails(thumbnails: np.ndarray) -> Likeness:
     """It ignores exposure, contrast and a mirror."""
     half = thumbnails.shape[2] // 2
-    left, right = (own.reshape(len(own), -1) for own in (thumbnails[..., :half], thumbnails[..., : half - 1 : -1]))
-    vectors, width = np.hstack([left, left], dtype=np.float32), left.shape[1]
-    even, odd = vectors[:, :width], vectors[:, width:]
-    even += right
-    odd -= right
+    left, right, width = thumbnails[..., :half], thumbnails[..., : half - 1 : -1], thumbnails[0].size // 2
+    halves = np.stack([left, left], axis=1, dtype=np.float32)
+    halves[:, 0] += right
+    halves[:, 1] -= right
+    vectors = halves.reshape(len(halves), -1)
+    even = vectors[:, :width]
     even -= even.mean(axis=1, keepdims=True)
     contrast = np.sqrt(np.einsum("ij,ij->i", vectors, vectors) / (4 * width))[:, None]
     vectors /= np.maximum(contrast, LEAST_CONTRAST)
@@ -65,7 +66,9 @@ def find(likeness: Likeness, classes: np.ndarray, is_train: np.ndarray | None = 
 
     def linked(is_link: np.ndarray, roots: np.ndarray = rows) -> np.ndarray:
         is_link = is_link & is_allowed
-        return connected(roots, np.nonzero(is_link)[0], others[is_link])
+        for part in np.array_split(rows, min(10, len(rows) // 10_000 + 1)):  # In parts, to save memory.
+            roots = connected(roots, part[np.nonzero(is_link[part])[0]], others[part][is_link[part]])
+        return roots
 
     # Within its class, or a small class would pass for one group.
     ranks = np.clip(np.bincount(classes)[classes] // 2, 1, distances.shape[1] - 1)

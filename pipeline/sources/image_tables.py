@@ -130,7 +130,12 @@ def _file_column(table: Table, index: PictureIndex, survey: Survey) -> int | Non
         title = words(table.header[column])
         is_titled = not FILE_WORDS.isdisjoint(title)
         is_row_number = " ".join(title) in ("", "unnamed 0", "index")
-        return not min(named[column]).isdigit(), is_titled and title != ["id"], is_titled, not is_row_number
+        return (
+            not min(named[column]).removesuffix(".0").isdigit(),
+            is_titled and title != ["id"],
+            is_titled,
+            not is_row_number,
+        )
 
     # Row numbers and numbered labels also name 1.jpg.
     likely = sorted((column for column, names in enumerate(named) if 2 * len(names) > most), key=merit, reverse=True)

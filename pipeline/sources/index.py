@@ -129,6 +129,8 @@ def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -
             example = FileExample(cells[ID] or "/".join(name_parts(files[0])), split, files, columns=others)
             example = example._replace(group=cells[GROUP] or None, legend=_legend(cells[LEGEND]))
             found[files[0].name].append((example, cells["label" if is_layered else truth], row.line))
+    if not (found or contents.rejected):
+        raise InputError(f"No row of {table.name} has a `{truth}`. Fill it in.")
     for name, rows in found.items():
         said = {(own.split, own.group, *(() if is_layered else (own.files, cell))) for own, cell, _ in rows}
         if len(said) > 1:

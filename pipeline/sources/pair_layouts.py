@@ -93,7 +93,10 @@ def examine_side_by_side(survey: Survey) -> Finding:
     if any(finding.read or finding.is_near for finding in survey.findings.values()):
         hint = "If each file does hold two images side by side, set data.layout=side_by_side."
         return Finding("the files seem to be halves of pairs", hint)
-    return Finding("no file has a partner", read=functools.partial(_read_side_by_side, survey))
+    return Finding(
+        "no file has a partner, so each may hold a pair side by side",
+        read=functools.partial(_read_side_by_side, survey),
+    )
 
 
 def _noun(survey: Survey) -> str:

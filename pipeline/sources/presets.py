@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import posixpath
 import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from pipeline import tasks
 from pipeline.formats import decoding, geometry
 from pipeline.formats.recognition import UnreadableImageError
 from pipeline.sources import class_folders, layouts, sides
+from pipeline.sources.folders import words
 from pipeline.sources.index import Index
 from pipeline.sources.items import SourceFile
 from pipeline.sources.survey import Finding, Survey
@@ -20,6 +22,10 @@ from pipeline.sources.survey import Finding, Survey
 FOR_ARRAYS = "images"  # A backbone is wasted on 32 pixels.
 SAMPLE, SAME_SHAPE = 8, 0.02
 MOST_MASK_VALUES, LEAST_FLAT, LEAST_CORRELATION = 64, 0.7, 0.6
+PAIR_WORDS = frozenset(
+    {"blur", "blurred", "blurry", "sharp", "noisy", "clean", "lr", "hr", "hazy", "clear", "before", "after", "sketch"}
+    | {"photo", "source", "target", "input", "output", "original", "degraded", "gt", "gray", "grey", "color", "colour"}
+)
 
 Item = TypeVar("Item")
 
@@ -86,7 +92,8 @@ def _holds(layout: str, finding: Finding, survey: Survey) -> bool:
         return is_mask == survey.task.has_masks()
     if _mostly([_is_flat(first) != _is_flat(second) for first, second in pairs]):
         return survey.task.has_masks()
-    return not survey.task.has_masks() and _are_alike(pairs)
+    is_worded = all(not PAIR_WORDS.isdisjoint(words(posixpath.dirname(file.name))) for file in finding.pairs[0])
+    return not survey.task.has_masks() and (is_worded or _are_alike(pairs))
 
 
 def _pair_up(survey: Survey) -> bool:

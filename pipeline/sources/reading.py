@@ -37,6 +37,7 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
         is_folder = not (source.is_single_file or source.name.startswith("builtin:"))
         start = "" if is_folder else source.addresser()("")
         raise InputError(f"{error}{told}{index.advice(survey, source.name if is_folder else '', start)}") from None
+    survey.findings.clear()  # They refer to the survey, which would keep every table alive.
     return dataclasses.replace(contents, streamed=survey.streamed)
 
 

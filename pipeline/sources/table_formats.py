@@ -73,9 +73,9 @@ def tidy(cell: Any) -> str:
 
 
 def _rows(name: str, numbered: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
-    rows, count = [], 0
+    rows, count, known = [], 0, dict[str, str]()
     for line, values in numbered:
-        cells = list(map(tidy, values))
+        cells = [known.setdefault(cell, cell) for cell in map(tidy, values)]  # A label is held once.
         _check_size(name, count := count + len(cells))
         while cells and not cells[-1]:
             cells.pop()

@@ -212,7 +212,12 @@ def _read(survey: Survey, tables: list[PictureTable], chosen: LabelColumns) -> C
             where, text = f"{table.name}, line {line}", cells[table.file_column]
             contents.rejected.append(Rejection(text or where, text or where, "", f"{where}, {NO_IMAGE}"))
     unnamed = [picture for picture in survey.pictures if picture not in entries and picture not in listed]
-    if unnamed and (first := min((own for own in contents.rejected if own.reason.endswith(NO_IMAGE)), default=None)):
+    if unnamed and (
+        first := min(
+            (own for own in contents.rejected if own.reason.endswith(NO_IMAGE) and ", line " not in own.name),
+            default=None,
+        )
+    ):
         near = PictureIndex(unnamed, survey.data).nearest([first.name])
         contents.rejected[contents.rejected.index(first)] = first._replace(reason=f"{first.reason}; {near}")
     _refuse_rivals(labelled)

@@ -11,11 +11,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import shardline
+from configs.loader import load_config
+from deploy.launcher.job import source_address
 from pipeline import run
 from pipeline.console import command
 from pipeline.dataset import Dataset
+from pipeline.files import storage
 from pipeline.formats import records
 from pipeline.release import run_request
+from shardline import running
 from tests.support.examples import encode_example
 from tests.support.pictures import CLASSES, PAIRS, encoded, examples, manifest, pair, picture, prepare, write
 
@@ -169,3 +174,24 @@ def test_where_two_presets_fit_both_are_named():
     files = {f"{kind}/{name}": own for kind in ("crack", "dent") for name, own in MASKS.items()}
     result = prepare(write("source", files), config=[])
     assert result.code == 2 and "--config=photos" in result.text and "--config=masks" in result.text
+
+
+def test_an_index_in_a_bucket_and_one_that_a_launcher_uploads_give_the_same(cloud):
+    assert_reads_back(write("source", PHOTOS))
+    config, uploads = load_config("images", ["data.source=data/index.csv"]), {}
+    address = source_address(config, cloud.url("job"), uploads, dry_run=False)
+    for url, path in uploads.items():
+        storage.copy_in(path, url)
+    shutil.rmtree("source")
+    prepare(address, config=CLASSES, data_dir="remote").succeeded()
+    assert contents("remote") == contents("data")
+
+
+def test_a_dataframe_is_an_index():
+    pandas = pytest.importorskip("pandas", reason="needs the current stack, which has pandas")
+    files = [write("my", FLAT) / name for name in FLAT]
+    frame = pandas.DataFrame({"file": files, "label": [1, 2, 1, 2, 1, None], "seen by": [["a", "b"]] * 6})
+    with pytest.raises(shardline.InputError, match="does not list 2"):
+        shardline.run("images", frame, settings={"data.classes": ["1", "3"]}, progress=False)
+    prepare(running._saved(frame), "--set=data.val_fraction=0", config=CLASSES).succeeded()
+    assert [own["label"] for _, own in sorted(contents("data").items())] == [["1"], ["2"], ["1"], ["2"], ["1"]]

@@ -10,8 +10,8 @@ import pytest
 
 from pipeline.artifacts import exports, leases, places
 from pipeline.files import locks, storage
-from pipeline.preparation import build
-from pipeline.release import report
+from pipeline.preparation import build, indexing
+from pipeline.release import inventory, report
 from tests.pipeline.release.roots import forget, run
 from tests.support.commands import call, snapshot
 from tests.support.pictures import picture, write
@@ -123,3 +123,11 @@ def test_a_root_that_was_copied_to_a_bucket_is_listed_and_cleaned(root, spare, c
     call("pipeline.clean", f"--root={remote}", "--yes").succeeded()
     assert [len(places.subfolders(f"{remote}/{part}")) for part in ("data", "model")] == [1, 1]
     assert "already served" in run(root=remote).succeeded().text
+
+
+def test_clean_keeps_a_dataset_whose_index_was_edited(root):
+    folder = Path(root, "data", "0123456789ab").absolute()
+    indexing.publish(b"file,label\n", str(folder))
+    assert str(folder) in inventory.unneeded(str(Path(root).absolute()))
+    (folder / "index.csv").write_text("file,label\n1.jpg,cat\n")
+    assert str(folder) not in inventory.unneeded(str(Path(root).absolute()))
