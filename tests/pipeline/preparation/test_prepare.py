@@ -102,7 +102,7 @@ def test_a_killed_job_leaves_the_old_dataset_and_the_same_command_finishes(sourc
     assert (shard_hashes(), list(examples("train"))) == before
     call("pipeline.prepare", *flags).succeeded()
     assert examples("val")["299"]["input"].shape == (256, 256, 3)
-    assert len([path for path in Path("data").iterdir() if path.is_dir()]) == 2  # The shards and the cache.
+    assert len([path for path in Path("data").iterdir() if path.is_dir()]) == 3  # Shards, cache and checksums.
 
 
 def test_a_disk_that_fills_in_a_worker_is_named_and_nothing_is_left(monkeypatch):
