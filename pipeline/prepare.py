@@ -27,8 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
-    config = choosing.config_from(values)
     gc.set_threshold(50_000)  # Python's 700 spends a fifth of a repeated run looking through the list of files.
+    config = choosing.config_from(values)
     options = None
     if beam_flags:
         from pipeline.preparation import beam_runners

@@ -117,14 +117,14 @@ def source_address(config: Config, folder: str, uploads: dict[str, str], dry_run
 def _index_address(source: Source, address: str, uploads: dict[str, str]) -> str:
     """The files that it names keep their whole paths below `address`, and a copy of the index names them there."""
     assert source.index is not None
-    table, columns, _ = source.index
+    table, columns, resolve = source.index.table, source.index.columns, source.index.resolve
     files = [*source.files[1:], *(file for own in source.containers.values() for file in own.files)]
     paths = {os.path.normpath(file.path) for file in files if file.checksum not in (None, EXCLUDED)}
     uploads.update({address + path: path for path in paths if path.startswith("/")})
     places, found = {columns.get(title) for title in index.PATHS}, {file.name: file.path for file in source.files[1:]}
 
     def moved(cell: str) -> str:
-        path = found.get(cell) or source.addresser()(cell)
+        path = found.get(cell) or resolve(cell)
         return address + os.path.normpath(path) if path.startswith("/") else path
 
     rows = ([moved(cell) if cell and n in places else cell for n, cell in enumerate(row.cells)] for row in table.rows)

@@ -14,7 +14,6 @@ from configs.addresses import without_secrets
 from configs.errors import InputError
 from configs.loader import load_config
 from configs.schema import Config
-from pipeline import tasks
 from pipeline.artifacts import config_files
 from pipeline.console import command
 from pipeline.files import checksums, storage
@@ -33,6 +32,8 @@ def config_from(values: flags.FlagValues) -> Config:
     overrides = command.overrides_from(values)
     if values.config or not any(re.match(r"\s*data\.source\s*=", text) for text in overrides):
         return load_config(config_files.local_name(values.config), overrides)
+    from pipeline import tasks  # It takes most of a second, which --help need not wait for.
+
     # Only the data's keys, since the others may be for a model that is yet to be chosen.
     keys = [text for text in overrides if re.match(r"\s*(data|limits)\.(?!kind|size)", text)]
     outputs = [getattr(values, name, None) for name in ("root", "data_dir")]
@@ -52,8 +53,11 @@ def _choose(config: Config, outputs: tuple[str, ...]) -> tuple[_Choice, str]:
     from pipeline.sources.synthetic import SYNTHETIC
 
     source = locate(config, outputs=(*outputs, storage.normalize("runs")))
-    images = posixpath.commonprefix([file.path for file in source.files[1:]] or [source.name])
-    name = _name(posixpath.dirname(images).rstrip("/") or source.name if source.index else source.name)
+    place = source.name
+    if source.index:  # It is named for the folder of its images, wherever the table itself lies.
+        images = posixpath.commonprefix([file.path for file in source.files[1:]] or [place])
+        place = posixpath.dirname(images).rstrip("/") or place
+    name = _name(place)
     if source.is_synthetic:
         return _Choice(preset=SYNTHETIC[source.name][2], seen="that is its source"), name
     # It is remembered, or each run would unpack an archive to find that nothing has changed.

@@ -26,19 +26,15 @@ def compose(source: Source, examples: list[FileExample], assigned: Assignment, t
     def row(example: FileExample, split: str, group: str) -> list[str]:
         files = list(map(cell, example.files)) or [address(example.id)]
         names = [classes[label] for label in example.classes]
-        truth = {"label": "".join(names), "labels": json.dumps(names, ensure_ascii=False)}.get(task.truth, files[-1])
+        if task.truth == "labels":
+            truth = json.dumps(names, ensure_ascii=False)
+        else:
+            truth = "".join(names) if task.truth == "label" else files[-1]
         # A group for each example says that none has further siblings.
         group = group or example.group or f"{example.split}/{example.id}"
-        legend, columns = json.dumps(dict(example.legend), ensure_ascii=False), dict(example.columns)
-        return [
-            files[0],
-            split,
-            group,
-            truth,
-            *[legend] * has_legends,
-            example.id,
-            *(columns.get(t, "") for t in titles),
-        ]
+        legend = [json.dumps(dict(example.legend), ensure_ascii=False)] if has_legends else []
+        columns = dict(example.columns)
+        return [files[0], split, group, truth, *legend, example.id, *(columns.get(title, "") for title in titles)]
 
     header = [index.FILE, index.SPLIT, index.GROUP, task.truth, *[index.LEGEND] * has_legends, index.ID]
     header += [

@@ -88,10 +88,8 @@ def load_arrays(contents: Contents, task: Task, scratch: Cache, *, wants_thumbna
         rows = {example.id: row for row, example in enumerate(examples)}
         if missing := next((name for name in contents.picks if name not in rows), None):
             raise InputError(f"The index names {missing}, which is not among the source's {len(rows):,} examples.")
-        examples, table = (
-            [*contents.picks.values()],
-            content_cache.take(table, np.array([*map(rows.get, contents.picks)])),
-        )
+        examples = [*contents.picks.values()]
+        table = content_cache.take(table, np.array([rows[name] for name in contents.picks]))
     return Loaded(examples, table, [], len(examples) * schema.example_bytes >= BEAM_FROM_BYTES)
 
 

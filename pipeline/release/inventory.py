@@ -54,7 +54,8 @@ def list_runs(root: str) -> list[dict[str, Any]]:
 def unneeded(root: str) -> list[str]:
     """The runs and then the datasets that no version, no live job, and neither the latest run nor search needs."""
     runs, versions = _saved_runs(root), Registry(root).versions()
-    candidates = [*_own_folders(root, places.MODEL), *_own_folders(root, places.DATA)]
+    datasets = _own_folders(root, places.DATA)
+    candidates = [*_own_folders(root, places.MODEL), *datasets]
     needed = {places.latest_run(root) or "", *places.noted_latest(root).values(), *leases.leased(root)}
     if search := searches.Search.load(root):
         kept = [*search.with_status("unfinished"), *filter(None, [search.best])]
@@ -72,7 +73,7 @@ def unneeded(root: str) -> list[str]:
     needed |= {storage.join(root, places.DATA, name) for name in data}
     # An index.csv that the user has edited, or trains from, is theirs.
     data = {posixpath.basename(posixpath.dirname(runs[own].config.data.source or "")) for own in needed & runs.keys()}
-    needed |= {own for own in _own_folders(root, places.DATA) if posixpath.basename(own) in data or is_edited(own)}
+    needed |= {own for own in datasets if posixpath.basename(own) in data or is_edited(own)}
     return [folder for folder in candidates if folder not in needed]
 
 

@@ -32,9 +32,9 @@ def excluder(data: Layout, start: str = "") -> Callable[[str], bool]:
 
     `start` is a folder above all the files, whose own path excludes nothing.
     """
-    included, excluded = _matcher(data.include or ("*",)), _matcher(data.exclude or ())
     if not (data.include or data.exclude):
         return lambda name: False
+    included, excluded = _matcher(data.include or ("*",)), _matcher(data.exclude or ())
     return lambda name: (
         excluded(name.removeprefix(start)) or (posixpath.splitext(name)[1].lower() in SUFFIXES and not included(name))
     )

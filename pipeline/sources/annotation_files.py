@@ -140,16 +140,10 @@ def _labelme(whole: Any) -> Annotated:
         if kind == "rectangle":  # Its corners come in the order of the drag, and there may be four.
             shapes.append(_box(label, min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])))
         elif kind == "circle":
-            radius, angles = (
-                math.dist(points[:2], points[2:4]),
-                (math.tau * n / CIRCLE_CORNERS for n in range(CIRCLE_CORNERS)),
-            )
-            shapes.append(
-                Shape(
-                    label,
-                    [[v for a in angles for v in (points[0] + radius * math.cos(a), points[1] + radius * math.sin(a))]],
-                )
-            )
+            (x, y), radius = points[:2], math.dist(points[:2], points[2:4])
+            angles = (math.tau * n / CIRCLE_CORNERS for n in range(CIRCLE_CORNERS))
+            corners = [value for a in angles for value in (x + radius * math.cos(a), y + radius * math.sin(a))]
+            shapes.append(Shape(label, [corners]))
         else:  # Points and lines have no area.
             shapes.append(Shape(label, [points] if kind in ("polygon", "rotation") else []))
     return Annotated(shapes, (int(whole["imageWidth"]), int(whole["imageHeight"])))

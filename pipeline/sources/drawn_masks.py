@@ -43,7 +43,10 @@ def add(contents: Contents, drawings: Sequence[Drawing], classes: Sequence[str],
 
     with ThreadPoolExecutor(min(8, usable_cores())) as pool:
         for result in pool.map(finish, drawings):
-            (contents.rejected if isinstance(result, Rejection) else contents.examples).append(result)  # type: ignore[arg-type]
+            if isinstance(result, Rejection):
+                contents.rejected.append(result)
+            else:
+                contents.examples.append(result)
 
 
 def add_layered(contents: Contents, layered: Sequence[tuple[FileExample, list[str]]], survey: Survey) -> None:
@@ -59,8 +62,9 @@ def add_layered(contents: Contents, layered: Sequence[tuple[FileExample, list[st
                 if not whole.size:
                     whole, areas = np.zeros(covered.shape, np.uint8), np.full(covered.shape, np.inf, np.float32)
                 covered, is_upright = geometry.resize(covered, whole.shape, "nearest"), is_upright and mask.is_upright
-                on_top = covered & (areas > covered.sum())  # Where masks overlap, the smaller shows.
-                whole[on_top], areas[on_top] = numbers[name], covered.sum()
+                area = covered.sum()
+                on_top = covered & (areas > area)  # Where masks overlap, the smaller shows.
+                whole[on_top], areas[on_top] = numbers[name], area
             return masks.encode(whole, is_upright=is_upright)
 
         return Drawing(example, draw)

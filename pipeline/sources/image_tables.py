@@ -52,7 +52,7 @@ class PictureTable:
 class Search(NamedTuple):
     tables: list[PictureTable]  # Those that name the images.
     problems: list[str]  # What is wrong with those that cannot be read.
-    unmatched: list[str]  # For each other, how near it comes.
+    unmatched: list[str]  # How near the first of the others comes.
 
 
 def find_tables(survey: Survey, pictures: list[Picture]) -> Search:
@@ -112,9 +112,11 @@ def _may_name_pictures(file: SourceFile, index: PictureIndex, survey: Survey) ->
     text = file.head(survey.data.text_encoding)
     if file.name.lower().endswith((".txt", ".json")):  # A plain list of names is left to the splits.
         return index.is_named_in(text) and not all(map(index.has_name, filter(None, map(str.strip, text.splitlines()))))
+    if len(text) < 2**18:
+        return True
     title = text[:1000].partition("\n")[0]
-    if len(text) < 2**18 or ("pixel" in title.lower() and title.count(",") > 16):
-        return len(text) < 2**18
+    if "pixel" in title.lower() and title.count(",") > 16:
+        return False
     return not FILE_WORDS.isdisjoint(words(title)) or index.is_named_in(text)
 
 

@@ -8,7 +8,7 @@ import io
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from configs.errors import InputError
@@ -33,6 +33,7 @@ FILE, SPLIT, GROUP, ID, LEGEND = "file", "split", "group", "example_id", "mask_v
 PATHS = (FILE, "mask", "target")
 TITLES = (*PATHS, SPLIT, GROUP, ID, LEGEND, "label", "labels", "value")
 KEPT = "column:"  # Before the title of a user's column that is one of ours.
+_SPLITS = {"": "train", UNLABELLED: UNLABELLED, **SPLIT_NAMES}
 
 
 class Index(NamedTuple):
@@ -113,10 +114,8 @@ def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -
         if any(file.checksum == EXCLUDED for file in files):
             continue
         if missing or not cells[FILE]:
-            where, near = (
-                f"{table.name}, line {row.line}",
-                _nearest(missing) if missing and len(contents.rejected) < 5 else "",
-            )
+            where = f"{table.name}, line {row.line}"
+            near = _nearest(missing) if missing and len(contents.rejected) < 5 else ""
             name = missing.name if missing else where
             contents.rejected.append(Rejection(name, name, split, f"{where}, names no file that can be read{near}"))
             contents.lost.update([cells[truth]] if truth == "label" and cells[truth] else [])
@@ -197,8 +196,7 @@ def _from_cell(cell: str) -> str:
 
 
 def _split(cell: str, row: Row, table: Table, data: Data) -> str:
-    known: Mapping[str, str] = {"": "train", UNLABELLED: UNLABELLED, **SPLIT_NAMES}
-    if split := known.get(cell.lower()) or (data.split_folders or {}).get(cell):
+    if split := _SPLITS.get(cell.lower()) or (data.split_folders or {}).get(cell):
         return split
     raise InputError(
         f"{table.name}, line {row.line}, has the split `{cell}`. Write train, val or test, or leave it empty."

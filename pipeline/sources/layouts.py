@@ -81,7 +81,7 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
         legends.settle(contents, survey)
     if unused := accounting.unused(survey, contents):
         near = survey.findings.get("table")
-        unused += f"\n  {printable(near.seen.capitalize()[0] + near.seen[1:])}." if near and near.is_near else ""
+        unused += f"\n  {printable(near.seen[0].upper() + near.seen[1:])}." if near and near.is_near else ""
         # Whoever has chosen the layout or the table has said where the labels are.
         (survey.notes.append if survey.data.layout or survey.data.label_table else survey.doubt)(unused)
     groups.add_groups(contents, survey)

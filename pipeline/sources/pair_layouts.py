@@ -23,7 +23,7 @@ def examine_two_folders(survey: Survey) -> Finding:
     data, folders = survey.data, {picture.folder for picture in survey.pictures}
     sided = sides.plain_folders(folders)
     is_given = bool(data.input_folder or data.target_folder)
-    is_mask = survey.task.truth_type.is_categorical
+    is_mask = survey.task.has_masks()
     is_plain = not (is_mask or is_given) and {INPUT, TARGET} <= {each.side for each in sided.values()}
     if not is_plain:
         sided = sides.worded_folders(folders, data)
@@ -58,7 +58,7 @@ def examine_two_folders(survey: Survey) -> Finding:
     if all(any(sides.plain_side(name) is not None for name in folder) for folder in folders):
         seen = f"{survey.pictures[0].file.name} is one half of a pair, but there is no folder for the other half"
         return Finding(seen, "Pass the folder that holds both A and B, or input and target.", is_near=True)
-    usual = _noun(survey) + ", or A and B" * (not survey.task.truth_type.is_categorical)
+    usual = _noun(survey) + ", or A and B" * (not survey.task.has_masks())
     return Finding(f"no two folders are named like {usual}", FOLDER_CURE)
 
 
@@ -69,11 +69,7 @@ def examine_marked_names(survey: Survey) -> Finding:
     wholes = [Half(p, INPUT, places[p.folder].split, starts[p.folder], p.stem) for p in survey.pictures]
     for halves in _marked_attempts(wholes, survey):
         share = pairing.paired_share(halves)
-        if (
-            share < ENOUGH
-            and survey.task.truth_type.is_categorical
-            and all(h.series for h in halves if h.side == TARGET)
-        ):
+        if share < ENOUGH and survey.task.has_masks() and all(h.series for h in halves if h.side == TARGET):
             share = pairing.paired_share(pairing.with_layers(halves))
         # A few names that happen to end in _b don't make pairs of side-by-side files.
         is_usual = "side_by_side" not in survey.task.layouts or 5 * sum(half.side == TARGET for half in halves) >= len(
@@ -171,7 +167,7 @@ def _marked_attempts(wholes: list[Half], survey: Survey) -> Iterator[list[Half]]
         if (pattern := marks[TARGET]) and any(is_target := [pattern.search(whole.stem) for whole in wholes]):
             halves_ = [w._replace(side=TARGET) if found else w for w, found in zip(wholes, is_target, strict=True)]
             yield pairing.without_marks(halves_, marks)
-    if survey.task.truth_type.is_categorical:  # 1.jpg beside 1.png: a mask is lossless.
+    if survey.task.has_masks():  # 1.jpg beside 1.png: a mask is lossless.
         yield [
             w._replace(side=TARGET, series=()) if w.picture.file.name.lower().endswith(".png") else w for w in wholes
         ]

@@ -72,10 +72,8 @@ def loosened(halves: list[Half]) -> Iterator[list[Half]]:
 
 def with_layers(halves: list[Half]) -> list[Half]:
     """Gives a mask with no image of its name to the one whose name starts its own, or that is alone in its folder."""
-    inputs, owners = (
-        {_key(half) for half in halves if half.side == INPUT},
-        collections.defaultdict[object, list[Half]](list),
-    )
+    inputs = {_key(half) for half in halves if half.side == INPUT}
+    owners = collections.defaultdict[object, list[Half]](list)
     for half in (half for half in halves if half.side == INPUT):
         for key in {half.stem, half.start + half.stem, half.start} - {""}:
             owners[half.split, key.casefold()].append(half)
@@ -108,7 +106,7 @@ def read_halves(
         contents.rejected += [Rejection(h.picture.file.name, h.picture.id, "", NO_SPLIT) for h in halves if not h.split]
         halves = [half for half in halves if half.split]
     halves = _without_lesser(halves, contents)
-    groups, is_mask = collections.defaultdict(list), survey.task.truth_type.is_categorical
+    groups, is_mask = collections.defaultdict(list), survey.task.has_masks()
     for half in with_layers(halves) if is_mask else halves:
         groups[_key(half)].append(half)
     combines = is_mask and survey.data.several_masks
@@ -200,10 +198,7 @@ def _layer_names(masks: list[Half]) -> dict[Half, str]:
 
 
 def _refuse_rivals(groups: list[list[Half]], survey: Survey) -> None:
-    is_mask, paired = (
-        survey.task.truth_type.is_categorical,
-        [own for own in groups if any(h.side == TARGET for h in own)],
-    )
+    is_mask, paired = survey.task.has_masks(), [own for own in groups if any(h.side == TARGET for h in own)]
     layers = (
         " If each is a part of its image's mask, set data.several_masks to union for one class, or to classes to name "
         "a class after each folder or ending."

@@ -38,12 +38,12 @@ class Fit(NamedTuple):
 
 def fitting(survey: Survey, index: Index | None = None, *, or_near: bool = False) -> dict[str, Fit]:
     """By preset. `or_near` gives those that come near, where none fits."""
+    offered = [task for task in tasks.TASKS if task.preset]
+    if index:
+        seen = f"{index.table.name} has a column `{index.kind}`"
+        return {task.preset: Fit(task.kind, seen) for task in offered if task.truth == index.kind}
     found: dict[str, Fit] = {}
-    for task in (task for task in tasks.TASKS if task.preset):
-        if index and task.truth == index.kind:
-            found[task.preset] = Fit(task.kind, f"{index.table.name} has a column `{task.truth}`")
-    surveys = {} if index else {task.kind: task for task in tasks.TASKS if task.preset}
-    for kind, task in surveys.items():
+    for kind, task in {task.kind: task for task in offered}.items():
         own = Survey(
             survey.config.with_data(kind=kind, strict=False), survey.scratch, survey.files, excluded=survey.excluded
         )
@@ -73,22 +73,15 @@ def _holds(layout: str, finding: Finding, survey: Survey) -> bool:
     if layout == "side_by_side":
         return bool(finding.read and (survey.data.layout or _are_side_by_side(survey)))
     if layout == "class_folders" and finding.read:
-        return {sides.plain_side(name) for name in class_folders.sort_folders(survey).classes} != {
-            0,
-            1,
-        } or not _pair_up(survey)
+        named = set(map(sides.plain_side, class_folders.sort_folders(survey).classes))
+        return not (named == {sides.INPUT, sides.TARGET} and _pair_up(survey))
     if not finding.pairs:
         return bool(finding.read or finding.is_near)
-    pairs = [
-        own
-        for pair in _sample(finding.pairs)
-        if len(own := [p for f in pair if (p := _look(f, survey)) is not None]) == 2
-    ]
+    looks = ((_look(first, survey), _look(second, survey)) for first, second in _sample(finding.pairs))
+    pairs = [(first, second) for first, second in looks if first is not None and second is not None]
     if finding.read:
-        names = " ".join(file.name for file in finding.pairs[0][1:]).lower()
-        is_mask = _mostly([_is_flat(target) for _, target in pairs]) or bool(
-            re.search("mask|segment", names) and not _are_alike(pairs)
-        )
+        is_called_mask = bool(re.search("mask|segment", finding.pairs[0][1].name.lower()))
+        is_mask = _mostly([_is_flat(target) for _, target in pairs]) or (is_called_mask and not _are_alike(pairs))
         return is_mask == survey.task.has_masks()
     if _mostly([_is_flat(first) != _is_flat(second) for first, second in pairs]):
         return survey.task.has_masks()
@@ -135,6 +128,6 @@ def _is_flat(pixels: np.ndarray) -> bool:
     )
 
 
-def _are_alike(pairs: list[list[np.ndarray]]) -> bool:
+def _are_alike(pairs: list[tuple[np.ndarray, np.ndarray]]) -> bool:
     with np.errstate(invalid="ignore", divide="ignore"):
         return _mostly([bool(abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) > LEAST_CORRELATION) for a, b in pairs])

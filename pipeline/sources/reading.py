@@ -57,10 +57,8 @@ def _read_index(source: Source, survey: Survey) -> Contents:
     files, arrays = {file.name: file for file in source.files[1:]}, dict[str, Contents]()
     parts = {cell: source.index.resolve(cell) for cell in source.index.paths() if cell not in files}
     for number, (place, container) in enumerate(source.containers.items()):
-        config, scratch = (
-            survey.config.with_data(include=None, exclude=None),
-            os.path.join(survey.scratch, f"part-{number}"),
-        )
+        config = survey.config.with_data(include=None, exclude=None)
+        scratch = os.path.join(survey.scratch, f"part-{number}")
         wanted = {cell: path[len(place) + 1 :] for cell, path in parts.items() if path.startswith(f"{place}#")}
         inner = open_survey(container, config, scratch)
         members = {file.name: file for file in inner.files}

@@ -45,8 +45,9 @@ def examine(survey: Survey) -> Finding:
         if not has_folders:
             raise InputError(problem)
         survey.doubt(f"{problem} To take the labels from the class folders, set data.layout=class_folders.")
-    if has_folders:
-        tables = [table for table in tables if not _completes_folders(table, survey)]
+    sorting = class_folders.sort_folders(survey) if has_folders and tables else None
+    if sorting:
+        tables = [table for table in tables if not _completes_folders(table, sorting, survey)]
     # The lead is the table most likely to have labels; the others must use its columns.
     ranked = sorted((t for t in tables if t.open_columns), key=lambda t: ("train" not in t.splits, "test" in t.splits))
     if not ranked:
@@ -59,8 +60,8 @@ def examine(survey: Survey) -> Finding:
     choices = [(table, choose_columns(table.table, table.open_columns, survey.data)) for table in ranked]
     lead, chosen = max(choices, key=lambda choice: choice[1] is not None and choice[1].is_sure)
     seen = f"{lead.name} names the images, and has the columns {quoted(lead.table.header, 30)}"
-    if has_folders:
-        sorting, named = class_folders.sort_folders(survey), {own[0] for table in ranked for own in table.found if own}
+    if sorting:
+        named = {own[0] for table in ranked for own in table.found if own}
         is_whole = all(picture in named for picture in survey.pictures if picture.folder in sorting.classed)
         repeating = _repeating_folders(lead, chosen, sorting, survey)
         if not (chosen and chosen.is_sure):
@@ -122,9 +123,9 @@ def _account_for(table: PictureTable, survey: Survey) -> None:
         survey.used.add(table.file.name)
 
 
-def _completes_folders(table: PictureTable, survey: Survey) -> bool:
+def _completes_folders(table: PictureTable, sorting: class_folders.Sorting, survey: Survey) -> bool:
     """Takes the labels of a table that gives the folders' classes to images outside them, as in a flat val/."""
-    sorting, pictures = class_folders.sort_folders(survey), [own[0] if len(own) == 1 else None for own in table.found]
+    pictures = [own[0] if len(own) == 1 else None for own in table.found]
     if not all(picture and picture.folder in sorting.unlabelled for picture in pictures):
         return False
     classes = {name.casefold() for name in sorting.classes}

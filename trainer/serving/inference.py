@@ -40,11 +40,10 @@ class Route:
         self.takes_whole = full_resolution or any(own.is_sized_in_graph for own in self.spatial.values())
 
     def read(self, content: bytes, name: str, max_megapixels: float) -> images.Picture:
-        how: dict[str, Any] = {
-            "apply_color_profile": self.export.config.data.converts_profiles,
-            "background": self.schema.background,
-        }
-        return images.read(content, name=name, max_megapixels=max_megapixels, **how)
+        to_srgb, background = self.export.config.data.converts_profiles, self.schema.background
+        return images.read(
+            content, name=name, max_megapixels=max_megapixels, apply_color_profile=to_srgb, background=background
+        )
 
     def fit(self, name: str, pixels: np.ndarray, shown_side: int = 0) -> Fitted:
         schema, field = self.schema, self.schema.images[self.schema.input_field]

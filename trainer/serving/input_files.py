@@ -24,7 +24,7 @@ _ARRAY_MARKS = ("ubyte", ".npz", ".npy", ".csv", ".tsv", "_batch", ".tfrec")
 def of_any_source(name: str, output_dir: str, config: Config, schema: Schema, scratch: str) -> list[SourceFile]:
     """Whatever --source takes. What has to be unpacked goes into `scratch`, a local folder."""
     _check_takes_images(schema)
-    config = config.model_copy(update={"data": config.data.model_copy(update={"source": name})})
+    config = config.with_data(source=name)
     max_bytes = config.limits.max_unpacked_gigabytes * 1e9
     if name.startswith("builtin:"):
         return _checked(list(_examples(schema.input_field, config, output_dir, scratch)), name, output_dir)

@@ -46,9 +46,8 @@ class Segmentation(Task):
         mask, names = reading.named(mask, name, legend) if legend else (mask, names)
         found = mask_classes.found_in(mask)
         known = np.array(sorted(found.values)[: IGNORED + 1])  # More than these end the job in any case.
-        aligned = geometry.resize(
-            mask.values[..., None], image.pixels.shape, "nearest"
-        )  # So that both are cropped alike.
+        # So that both are cropped alike.
+        aligned = geometry.resize(mask.values[..., None], image.pixels.shape, "nearest")
         fitted = geometry.fit(aligned, schema.shapes["mask"], "nearest", schema.fit)
         ranks = np.searchsorted(known, fitted).clip(max=len(known) - 1).astype(np.uint8)
         facts: dict[str, Any] = {
