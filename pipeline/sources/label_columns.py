@@ -224,5 +224,5 @@ def as_list(value: str) -> tuple[str, ...] | None:
             items = parse(value)
             items = next(iter(items.values())) if isinstance(items, dict) and len(items) == 1 else items
             if isinstance(items, list) and all(isinstance(item, str | int) for item in items):
-                return tuple(plain_text(str(item)) for item in items)
+                return tuple(plain_text(str(item).strip()) for item in items)
     return None

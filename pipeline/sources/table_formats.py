@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import io
 import itertools
 import json
@@ -143,10 +144,11 @@ def _parquet(name: str, content: io.BytesIO) -> list[Sheet]:
 
 def _json(name: str, text: str, *, is_lines: bool) -> Sheet:
     """An object on each line, a list of objects, or one object with a key for each file."""
+    parse = functools.partial(parse_json, name, parse_int=str, parse_float=str)  # 1.10 is another code than 1.1.
     if is_lines:
         lines = ((line, own.strip(_INVISIBLE)) for line, own in enumerate(io.StringIO(text, newline=None), 1))
-        records = [(line, parse_json(name, own, line)) for line, own in lines if own]
-    elif isinstance(whole := parse_json(name, text), dict):
+        records = [(line, parse(own, line)) for line, own in lines if own]
+    elif isinstance(whole := parse(text), dict):
         cells = ({"file": key} | (own if isinstance(own, dict) else {"label": own}) for key, own in whole.items())
         records = list(enumerate(cells, 1))
     else:
@@ -157,5 +159,7 @@ def _json(name: str, text: str, *, is_lines: bool) -> Sheet:
                 f"{name}, {'line' if is_lines else 'entry'} {line}, is not a JSON object. Write one there."
             )
     keys = list(dict.fromkeys(key for _, record in records for key in record))
+    if len(keys) * len(records) > max(len(text), 10**6):
+        raise InputError(f"The objects in {name} have {len(keys):,} different keys. Give them all the same ones.")
     _check_size(name, len(keys) * len(records))
     return Sheet(name, _rows(name, ((line, map(own.get, keys)) for line, own in records)), list(map(tidy, keys)))

@@ -429,3 +429,26 @@ def test_patients_folders_are_groups_and_not_classes():
     files = [f"patient{n // 2}/{n}.jpg" for n in range(12)]
     contents = table("file,label\n" + "".join(f"{n}.jpg,{'ab'[n % 2]}\n" for n in range(12)), files)
     assert (contents.classes, contents.examples[3].group) == (("a", "b"), "patient1")
+
+
+def sheets_of(name, text):
+    Path(name).write_text(text)
+    return read_sheets(SourceFile(name, name, "generation-1"), None, bool)
+
+
+@pytest.mark.parametrize("suffix", ["json", "jsonl"])
+def test_numbers_in_json_stay_as_they_are_written(suffix):
+    records = [f'{{"file": "{n}.jpg", "label": {code}}}' for n, code in enumerate(["1.1", "1.10", "1e3"])]
+    text = "\n".join(records) if suffix == "jsonl" else f"[{','.join(records)}]"
+    (sheet,) = sheets_of(f"labels.{suffix}", text)
+    assert [row.cells[1] for row in sheet.rows] == ["1.1", "1.10", "1e3"]
+
+
+def test_a_small_file_whose_lines_all_have_other_keys_is_refused():
+    with pytest.raises(InputError, match="2,000 different keys"):
+        sheets_of("labels.jsonl", "".join(f'{{"{n}.jpg": "cat"}}\n' for n in range(2000)))
+
+
+def test_spaces_around_a_listed_tag_make_no_other_class():
+    contents = table("id,label\n0,\"['a', ' b']\"\n1,['b']\n2,['a ']\n3,['a']\n")
+    assert contents.classes == ("a", "b")
