@@ -245,7 +245,7 @@ def test_beam_submits_a_labelled_job_with_a_time_limit_to_dataflow(cloud, fate, 
         server.fates = [fate]
         flags = [*PAIRS, "--source=source", "--no_auth", f"--dataflow_endpoint=http://localhost:{server.server_port}"]
         result = finish(start("deploy.launcher", "dataflow", *PLACE, "--max_hours=1", "--", *flags))
-    left = {entry.name.partition("-")[0] for entry in storage.list_files(data_dir)} - {".lock"}
+    left = {re.sub(r"-.*|(?<=^\.shardline)/.*", "", entry.name) for entry in storage.list_files(data_dir)} - {".lock"}
     if phrase:
         result.refused(phrase)
         assert left == set()
@@ -253,7 +253,7 @@ def test_beam_submits_a_labelled_job_with_a_time_limit_to_dataflow(cloud, fate, 
         result.succeeded()
         prepare(source).succeeded()
         assert shard_hashes(data_dir) == shard_hashes()
-        assert left == {"manifest.json", "preview.png", "shards", "cache/images"}
+        assert left == {"manifest.json", "index.csv", ".shardline", "preview.png", "shards", "cache/images"}
     job = Job.from_json(json.dumps(server.created[0]))
     assert job.labels["app"] == "shardline"
     assert "max_workflow_runtime_walltime_seconds=3600" in str(job.environment)
