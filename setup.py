@@ -9,7 +9,7 @@ setup(
     description="From a folder of images to an exported model: Beam, TFRecords and TensorFlow, on a CPU, GPU or TPU.",
     python_requires=">=3.10",
     packages=find_packages(include=["configs*", "pipeline*", "shardline*", "trainer*"]),
-    package_data={"": ["py.typed", "*.html"], "configs": ["presets/*.yaml"]},
+    package_data={"": ["py.typed", "*.html", "*.js"], "configs": ["presets/*.yaml"]},
     entry_points={"console_scripts": ["shardline = shardline.cli:main"]},
     install_requires=[
         f"tensorflow==2.15.1; {ESTIMATOR_STACK}",

@@ -109,6 +109,14 @@ class Dataset:
     def count(self, split: str) -> int:
         return sum(shard.examples for shard in self.shards(split))
 
+    def corrections(self, split: str | None = None) -> str:
+        """What the user's corrections did to a split, or to all, such as `2 relabelled, 1 excluded`. Empty if none."""
+        by_split = self.manifest.get("corrections", {}).get("by_split", {})
+        parts = [by_split.get(self.stored_as(split), {})] if split else by_split.values()
+        words = {"relabel": "relabelled", "add": "newly labelled", "exclude": "excluded"}
+        counts = {word: sum(part.get(action, 0) for part in parts) for action, word in words.items()}
+        return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+
     def examples(self, split: str) -> Iterator[dict[str, Any]]:
         yield from map(self.schema.decode, self.payloads(split))
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "tune": ("pipeline.tune", "Search for the settings that score best on val."),
     "predict": ("trainer.predict", "Predict a file, a folder or a bucket of any size with a served model."),
     "serve": ("trainer.serve", "Serve a model, with a page to try it on."),
+    "review": ("shardline.review", "Check and correct a root's labels in a browser, and train again."),
     "runs": ("pipeline.runs", "List a root's runs."),
     "versions": ("pipeline.versions", "List a root's served versions, or roll back."),
     "clean": ("pipeline.clean", "Free the disk of runs and datasets that nothing needs."),

@@ -69,7 +69,6 @@ def run(
     """
     with own_packages():
         from configs import errors
-        from pipeline.console import bootstrap, events
 
     if source is not None and not isinstance(source, str | os.PathLike):
         source = _saved(source)
@@ -81,16 +80,10 @@ def run(
         flags += [f"--set={key}={_as_text(key, value)}" for key, value in (settings or {}).items()]
     except (TypeError, AttributeError) as error:
         raise errors.InputError(f"settings must map config keys to numbers, text or lists: {error}.") from None
-    environment = os.environ | {"PYTHONIOENCODING": "utf-8", bootstrap.PARENT_VARIABLE: str(os.getpid())}
-    environment[bootstrap.PATH_VARIABLE] = os.pathsep.join(map(os.path.abspath, sys.path))
     report = progress if callable(progress) else _print if progress else lambda _: None
     with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
         result_file = os.path.join(scratch, "result.json")
-        words = [sys.executable, bootstrap.__file__, "shardline", "run", *flags, f"--result_file={result_file}"]
-        with open(os.path.join(scratch, "events.jsonl"), "w+") as told:
-            code, failure = _follow(
-                words, environment | {events.VARIABLE: told.name}, lambda: events.read(told), report
-            )
+        code, failure = follow([*flags, f"--result_file={result_file}"], report)
         result = _read_result(result_file)
     if code == 0 and result:
         return result
@@ -137,25 +130,32 @@ def _as_text(key: str, value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=lambda v: v.tolist() if hasattr(v, "tolist") else os.fspath(v))
 
 
-def _follow(
-    words: list[str], environment: dict[str, str], news: Callable[[], list[Any]], report: Callable[[Progress], object]
-) -> tuple[int, str]:
-    """The exit code, and the message of a failure or else the last lines."""
+def follow(flags: list[str], report: Callable[[Progress], object], folder: str | None = None) -> tuple[int, str]:
+    """Starts `shardline run` in `folder`. Returns the exit code, and a failure's message or else the last lines."""
+    with own_packages():
+        from pipeline.console import bootstrap, events
+
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8", bootstrap.PARENT_VARIABLE: str(os.getpid())}
+    environment[bootstrap.PATH_VARIABLE] = os.pathsep.join(map(os.path.abspath, sys.path))
     progress, failure, told, last_lines = Progress(""), "", dict[str, Any](), collections.deque[str](maxlen=40)
-    with subprocess.Popen(
-        words,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        start_new_session=True,  # An interruption reaches it once, from here.
-    ) as child:
+    with (
+        tempfile.NamedTemporaryFile("w+", prefix="shardline-") as news,
+        subprocess.Popen(
+            [sys.executable, bootstrap.__file__, "shardline", "run", *flags],
+            env=environment | {events.VARIABLE: news.name},
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,  # An interruption reaches it once, from here.
+        ) as child,
+    ):
         assert child.stdout is not None
         try:
             for line in (line.rstrip("\n") for line in child.stdout):
-                told |= {event["text"].partition("\n")[0]: event for event in news()}
+                told |= {event["text"].partition("\n")[0]: event for event in events.read(news)}
                 event = told.pop(line, {})
                 last_lines.append(line)
                 progress = Progress(line, event.get("step", progress.step), event.get("last_step", progress.last_step))

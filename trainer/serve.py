@@ -3,7 +3,6 @@
 shardline serve --export_dir=ROOT [--port=N]
 """
 
-import socket
 import sys
 import threading
 import time
@@ -11,7 +10,6 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from configs.errors import InputError
 from pipeline.artifacts import places
 from pipeline.console import command
 from pipeline.files import storage
@@ -29,19 +27,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _serve(values: flags.FlagValues, _: list[str]) -> None:
-    try:
-        family = socket.AF_INET6 if ":" in values.host else socket.AF_INET
-        listener = socket.create_server((values.host, values.port), family=family)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {values.host}:{values.port}: {error.strerror}. Pick another --port."
-        ) from None
-    with listener:
+    from trainer.serving.connections import create_server, listen
+
+    with listen(values.host, values.port) as listener:
         places.find_export(values.export_dir)  # A wrong path is refused before the wait for TensorFlow.
         load_tensorflow()
 
         from trainer.serving.app import create_app
-        from trainer.serving.connections import create_server
         from trainer.serving.watcher import Watcher
 
         watcher = Watcher(storage.normalize(values.export_dir))

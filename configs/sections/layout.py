@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 from configs.sections.base import Fixed, Free, Section
 
 LayoutName = Literal[
-    "class_folders", "table", "names", "two_folders", "marked_names", "outlines", "side_by_side", "tfrecords", "arrays"
-]
+    "class_folders", "table", "names", "two_folders", "marked_names", "outlines", "side_by_side", "tfrecords", "arrays",
+    "unlabelled",
+]  # fmt: skip
 Text = Annotated[str, Field(min_length=1)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 MASK_VALUE = re.compile(r"(?:#|0x)([0-9a-fA-F]{6})|(\d{1,8})(?:-(\d{1,8}))?|other")

@@ -117,6 +117,7 @@ class Evaluation(Scored, Document):
     groups: int | None = None  # How many the examples fall into, if some belong together.
     folds: int | None = None  # If val is every training example, each predicted by a model that did not see its fold.
     ungrouped: Scored | None = None  # With siblings in training, where that scores clearly better.
+    corrected: str = ""  # What the user's corrections did to these examples.
     slice_metric: str | None = None  # What slices are ranked by: the ranking metric, if a few examples can have it.
     slices: list[Slice] = []
     worst_slice: str | None = None  # A slice's name. None if none stands out.
@@ -147,6 +148,12 @@ class Evaluation(Scored, Document):
             return ""
         shown = ", ".join(f"{name} would read {self.ungrouped.show(name)}" for name in self.ungrouped.metrics)
         return f"With siblings on both sides of a split, {shown}. New images will not score that."
+
+    @property
+    def caveat(self) -> str:
+        """Goes beside the score."""
+        text = f"Corrections among these: {self.corrected}. Fixing only the labels that a model disputes flatters it."
+        return text * bool(self.corrected)
 
     def find_slice(self, name: str | None) -> Slice | None:
         return next((part for part in self.slices if part.name == name), None)
@@ -179,6 +186,7 @@ class Exhibit(_Stored):
 
     id: str
     split: str
+    file: str = ""
     truth: str | None = None
     prediction: str | None = None
     measure: str  # What `value` is: "confidence", "score" or a metric's name.

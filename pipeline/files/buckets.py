@@ -7,7 +7,7 @@ import base64
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,21 @@ def write(path: str, content: bytes | Path, seconds: float = PATIENT_SECONDS) ->
             new = bucket.get_blob(name, retry=_retry(seconds))
             if new is None or new.crc32c != _crc32c(content):
                 raise ConflictError(f"Another job wrote {path} at the same moment. Give each its own folder.") from None
+
+
+def update(path: str, change: Callable[[bytes], bytes]) -> None:
+    """Writes only over the generation that it read, and starts again if another writer came first."""
+    from google.api_core.exceptions import PreconditionFailed
+
+    with _explained(path, "write"):
+        bucket, name = _locate(path)
+        while True:
+            old = bucket.get_blob(name, retry=_retry())
+            content = change(read(path, 0, None) if old else b"")
+            with contextlib.suppress(PreconditionFailed):
+                options = {"if_generation_match": old.generation if old else 0, "retry": _retry()}
+                bucket.blob(name).upload_from_string(content, "application/octet-stream", **options)
+                return
 
 
 def list_objects(folder: str, recursive: bool) -> list[Entry]:

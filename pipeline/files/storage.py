@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import json
 import os
@@ -9,7 +10,7 @@ import posixpath
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -66,6 +67,21 @@ def write_parts(path: str, parts: Iterable[Any], *, durable: bool = True) -> Non
     else:
         with _replacing(path, durable) as file:
             file.writelines(parts)
+
+
+def update(path: str, change: Callable[[bytes], bytes]) -> None:
+    """Replaces a file with `change` of its content, which is empty at first. No other process's update is lost."""
+    if is_remote(path):
+        buckets.update(path, change)
+        return
+    os.makedirs(folder := os.path.dirname(path), exist_ok=True)
+    with open(os.path.join(folder, f".{os.path.basename(path)}.lock"), "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+        write_bytes(os.path.realpath(path), change(read_bytes(path) if is_file(path) else b""))
 
 
 def read_json(path: str, *, newest_version: int, hint: str) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import hashlib
 import json
 import os
@@ -24,7 +25,7 @@ from pipeline.formats import decoding
 from pipeline.preparation import embedding, indexing, loading, manifest, sharding, siblings, splitting, summary, viewing
 from pipeline.preparation.loading import Loaded
 from pipeline.preparation.workers import Workers
-from pipeline.sources import download, index
+from pipeline.sources import correcting, corrections, download, index
 from pipeline.sources.items import Contents
 from pipeline.sources.reading import read_contents
 from pipeline.sources.source import Source, locate
@@ -68,6 +69,8 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
                     if table := dataset.manifest.pop("index"):
                         summary.draw(dataset)
                         indexing.publish(table, data_dir)
+                    if source.corrections.rows:
+                        storage.write_bytes(storage.join(data_dir, corrections.NAME), source.corrections.to_csv())
                     storage.write_json(storage.join(data_dir, MANIFEST), dataset.manifest)
                 finally:
                     with contextlib.suppress(CommandError):
@@ -98,6 +101,8 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
     with storage.scratch_folder(shared) as scratch:
         workers = Workers(beam_options, scratch, shared, "--data_dir")
         contents = read_contents(source, config, scratch)
+        if contents.unlabelled and not (contents.examples or contents.rejected):
+            raise InputError(f"No image in {source.name} has a label. Give them some with `shardline review`.")
         manifest.check_losses(contents.rejected, len(contents.examples), config)
         _check_public_counts(source, contents)
         job = viewing.fitted_to(contents.examples, config), source, contents, data_dir, wanted, workers
@@ -109,6 +114,8 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
             described = _write(*job)
         source.check_at_rest(contents)
     origin = {"format_version": FORMAT_VERSION, "fingerprint": wanted, "synthetic": source.is_synthetic}
+    if source.corrections.rows:
+        described["corrections"]["sha256"] = hashlib.sha256(source.corrections.to_csv()).hexdigest()
     return Dataset(data_dir, origin | described)
 
 
@@ -127,6 +134,13 @@ def _write(
     else:
         is_published = data.val_split == "hash" and data.storage == "raw"
         loaded = loading.load_arrays(contents, task, Cache(workers.folder, *recipe), wants_thumbnails=not is_published)
+        if source.corrections.rows:
+            rows = {example.id: row for row, example in enumerate(loaded.examples)}
+            contents = correcting.apply(dataclasses.replace(contents, examples=loaded.examples), source, data)
+            table = content_cache.take(loaded.table, [rows[example.id] for example in contents.examples])
+            loaded = loaded._replace(examples=contents.examples, table=table)
+            task_type = tasks.of_kind(data.kind, contents.truth)
+            task = task_type(task_type.schema_for(data, contents.classes), {})
     manifest.check_losses(contents.rejected + loaded.rejected, len(loaded.examples), config)
     splitting.check_has_train({example.split for example in loaded.examples})
     manifest.check_classes(contents, loaded, config)

@@ -48,7 +48,8 @@ def config_from(values: flags.FlagValues) -> Config:
 
 
 def _choose(config: Config, outputs: tuple[str, ...]) -> tuple[_Choice, str]:
-    from pipeline.sources import presets, reading
+    from pipeline import tasks
+    from pipeline.sources import corrections, presets, reading
     from pipeline.sources.source import locate
     from pipeline.sources.synthetic import SYNTHETIC
 
@@ -57,7 +58,7 @@ def _choose(config: Config, outputs: tuple[str, ...]) -> tuple[_Choice, str]:
     if source.index:  # It is named for the folder of its images, wherever the table itself lies.
         images = posixpath.commonprefix([file.path for file in source.files[1:]] or [place])
         place = posixpath.dirname(images).rstrip("/") or place
-    name = _name(place)
+    name = name_for(place)
     if source.is_synthetic:
         return _Choice(preset=SYNTHETIC[source.name][2], seen="that is its source"), name
     # It is remembered, or each run would unpack an archive to find that nothing has changed.
@@ -68,6 +69,8 @@ def _choose(config: Config, outputs: tuple[str, ...]) -> tuple[_Choice, str]:
             return known, name
     with tempfile.TemporaryDirectory(prefix="shardline-") as scratch:
         fits = presets.fitting(reading.open_survey(source, config, scratch), source.index, or_near=True)
+        if all(fit.is_near for fit in fits.values()) and any(map(corrections.read, outputs)):
+            return _Choice(preset=tasks.TASKS[0].preset, seen=f"the labels are in {corrections.NAME}"), name
         if not fits:
             reading.read_contents(source, config, scratch)  # It says what is missing, and how to give it.
     if len(fits) != 1:
@@ -80,7 +83,7 @@ def _choose(config: Config, outputs: tuple[str, ...]) -> tuple[_Choice, str]:
     return choice, name
 
 
-def _name(source: str) -> str:
+def name_for(source: str) -> str:
     """Many projects call theirs `data`, so a hash of the place follows. Inside this folder, that survives a move."""
     place = without_secrets(source).removeprefix(os.path.join(os.getcwd(), ""))
     stem = re.sub(r"(\.tar)?\.[a-z]+$", "", posixpath.basename(place).removeprefix("builtin:"))

@@ -32,7 +32,7 @@ def key_of(example: FileExample) -> str:
 def convert_files(examples: Sequence[FileExample], task: Task, config: Config, cache: Cache) -> list[Rejection]:
     keys, values, tables, rejected = [], [], [], []
     for example in examples:
-        result = _convert(example, task, config)
+        result = convert(example, task, config)
         if isinstance(result, Rejection):
             rejected.append(result)
         else:
@@ -83,11 +83,11 @@ def convert_arrays(
 
 def read_images(example: FileExample, task: Task, config: Config) -> list[np.ndarray]:
     """Upright, at their own sizes, one for each image field."""
-    read = [_read(file.read(), file.name, config).pixels for file in example.files[: len(task.schema.images)]]
+    read = [read_image(file.read(), file.name, config).pixels for file in example.files[: len(task.schema.images)]]
     return task.arrange(read, b"", config.data)[0]
 
 
-def _convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Table] | Rejection:
+def convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Table] | Rejection:
     schema, read, contents, notes = task.schema, list[images.Picture](), list[bytes](), list[tuple[int, str]]()
     truth: list[bytes] = []
     extra: dict[str, Any] = {}
@@ -95,7 +95,7 @@ def _convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, T
         for index, file in enumerate(example.files):
             contents.append(file.read())
             if index < len(schema.images):
-                read.append(_read(contents[-1], file.name, config))
+                read.append(read_image(contents[-1], file.name, config))
                 notes += [(index, note) for note in read[-1].notes]
             else:
                 content, extra = task.read_truth(contents[-1], file.name, read[0], example.legend, config)
@@ -125,7 +125,7 @@ def _convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, T
     return b"".join(parts), facts
 
 
-def _read(content: bytes, name: str, config: Config) -> images.Picture:
+def read_image(content: bytes, name: str, config: Config) -> images.Picture:
     limit, to_srgb = config.limits.max_megapixels, config.data.converts_profiles
     return images.read(
         content,

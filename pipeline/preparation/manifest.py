@@ -38,6 +38,7 @@ def describe(
         **assigned.findings,
         "notes": [*contents.notes, *annotations.notes, *assigned.findings["notes"]],
         "unlabelled": _describe_unlabelled(contents),
+        **({} if contents.corrected is None else {"corrections": _count_corrections(contents, loaded, assigned)}),
         "rejected": [rejection._asdict() for rejection in sorted(contents.rejected + loaded.rejected)],
         "warnings": sorted(stretched, key=lambda warning: warning["name"]),
         "file_notes": [
@@ -45,6 +46,16 @@ def describe(
             for note, names in sorted(notes.items(), key=lambda item: (-len(item[1]), item[0]))
         ],
     }
+
+
+def _count_corrections(contents: Contents, loaded: Loaded, assigned: Assignment) -> dict[str, Any]:
+    """How many examples each action met: in all, and by the split that they went to."""
+    went = {(own.split, own.id): split for own, split in zip(loaded.examples, assigned.splits.tolist(), strict=True)}
+    actions = contents.corrected or {}
+    by_split: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for key, action in actions.items():
+        by_split[went.get(key) or key[0]][action] += 1
+    return {"applied": len(actions), "by_split": dict(by_split)}
 
 
 def _statistics(schema: Schema, loaded: Loaded, annotations: Annotations, splits: np.ndarray) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from pipeline.machines.capacity import usable_cores
 from pipeline.preparation import converting
 from pipeline.preparation.loading import array_id
 from pipeline.schema import Schema
+from pipeline.sources.correcting import with_corrections
 from pipeline.sources.items import ChangedError, Contents
 from pipeline.sources.reading import read_contents
 from pipeline.sources.source import locate
@@ -39,7 +40,7 @@ def write(
     def put(name: str, image: np.ndarray) -> None:
         pixels[rows.pop(name)] = schema.images[schema.input_field].fit(image, schema)
 
-    contents = read_contents(locate(config, outputs=(root,)), config, scratch)
+    contents = read_contents(with_corrections(locate(config, outputs=(root,)), dataset.folder), config, scratch)
     leaked = {(leak["split"], leak["id"]) for leak in dataset.manifest["leaks"]}
     # An example of val may come from the source's train.
     examples = {

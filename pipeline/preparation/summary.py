@@ -70,6 +70,9 @@ def print_summary(dataset: Dataset, source: Source) -> None:
     log.info("Dataset: %s%s; %s", "synthetic; " if manifest["synthetic"] else "", counts, schema.describe())
     if schema.classes:
         _print_classes(dataset)
+    if found := manifest.get("corrections"):
+        counts = dataset.corrections() or "the source says the same"
+        log.info("  Corrections applied: %s (%s).", f"{found['applied']:,}", counts)
     if text := data_warnings.of_siblings(dataset):
         log.info("  %s", text)
     if manifest.get("cross_validated"):

@@ -14,6 +14,7 @@ from pipeline.machines import cluster
 from pipeline.preparation import build
 from pipeline.release import unrelated
 from pipeline.release.run_folder import FOLDER_DIGITS
+from pipeline.sources.correcting import with_corrections
 from pipeline.sources.source import locate
 
 
@@ -22,7 +23,7 @@ def prepare_in_root(
 ) -> tuple[Dataset, Stage]:
     """`is_shared` is for a search's workers, of which several may begin to prepare in one bucket."""
     began = time.monotonic()
-    source = locate(config, outputs=(root,))
+    source = with_corrections(locate(config, outputs=(root,)), root)
     is_warned = unrelated.warn_of_source(root, config, source)
     # One folder per fingerprint, so that other data or another recipe never overwrites earlier work.
     data_dir = storage.join(root, places.DATA, build.fingerprint(source, config)[:FOLDER_DIGITS])

@@ -150,6 +150,7 @@ def _lineage(request: RunRequest, stages: Stages, export_folder: str, evaluation
         "backbones": pretrained.commits(stages.model_dir),
         "data_fingerprint": stages.dataset.manifest["fingerprint"],
         "data_digest": stages.dataset.content_digest,
+        "corrections": stages.dataset.manifest.get("corrections"),
         "config": request.config.model_dump(mode="json"),
         "run": os.path.basename(stages.model_dir),
         "origins": dataclasses.asdict(saved.origins),

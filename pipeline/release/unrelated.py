@@ -29,6 +29,7 @@ def warn_of_source(root: str, config: Config, source: Source) -> bool:
         served.classes
         and len(served.spatial) == 1
         and is_plain
+        and not source.corrections.rows
         and not any(name.casefold() in names for name in served.classes)
     ):
         return _warn(root, config, _NO_CLASS)

@@ -75,9 +75,9 @@ def load(file: SourceFile, data: Data, truth: str) -> Index:
             f"{quoted([own for table in tables for own in table.header], 30) or 'none'}. Rename the column of paths, "
             "name it in data.file_column, or pass the folder that holds the table and the images."
         )
-    table = found[0]._replace(header=list(map(_from_cell, found[0].header)))
+    table = found[0]._replace(header=list(map(from_cell, found[0].header)))
     for row in table.rows:
-        row.cells[:] = map(_from_cell, row.cells)
+        row.cells[:] = map(from_cell, row.cells)
     given = {FILE: title, SPLIT: data.split_column, GROUP: data.group_column, truth: data.label_column}
     columns = {own: table.find(own) for own in TITLES if given.get(own) is not False}
     for own, other in given.items():  # An index that was written with these keys has our titles all the same.
@@ -189,7 +189,7 @@ def _to_cell(text: str) -> str:
     return cell if tidy(cell) == text and not text.startswith(('"', "# ")) else json.dumps(text)
 
 
-def _from_cell(cell: str) -> str:
+def from_cell(cell: str) -> str:
     with contextlib.suppress(ValueError):
         return str(json.loads(cell)) if cell.startswith('"') else cell
     return cell

@@ -142,6 +142,7 @@ class Contents:
     unlabelled: list[SourceFile] = dataclasses.field(default_factory=list)  # Left out, and not counted as lost.
     lost: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Rejections, by class.
     streamed: set[str] = dataclasses.field(default_factory=set)  # The paths of archives and arrays.
+    corrected: dict[tuple[str, str], str] | None = None  # What corrections did, by split and id.
 
 
 def is_clutter(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import posixpath
+import shlex
 from collections.abc import Callable
 
 from configs.errors import InputError
@@ -25,6 +26,14 @@ from pipeline.sources.items import Contents
 from pipeline.sources.split_lists import apply_lists
 from pipeline.sources.survey import Finding, Survey
 
+UNLABELLED = "unlabelled"
+
+
+def _unlabelled(survey: Survey) -> Finding:
+    contents = Contents(reading="labels from corrections.csv", unlabelled=[own.file for own in survey.pictures])
+    return Finding("no image has a label", read=lambda: contents)
+
+
 # A layout answers None where the source has nothing of its kind. Later ones may look at what earlier ones found.
 LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
     "class_folders": class_folders.examine,
@@ -36,6 +45,7 @@ LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
     "tfrecords": tfrecords.examine,
     "side_by_side": pair_layouts.examine_side_by_side,
     "arrays": array_files.examine,
+    UNLABELLED: lambda survey: _unlabelled(survey) if survey.data.layout else None,
 }
 WITHOUT_PICTURES = ("tfrecords", "arrays")
 # Setting one of these keys also chooses its layout.
@@ -61,8 +71,12 @@ def examine(survey: Survey) -> None:
             survey.findings[name] = finding
 
 
-def read_layout(survey: Survey, source_name: str) -> Contents:
+def read_layout(survey: Survey, source_name: str, has_other_labels: bool = False) -> Contents:
+    """With `has_other_labels`, from corrections, a source may hold nothing but images."""
     examine(survey)
+    is_bare = not (any(own.read for own in survey.findings.values()) or survey.used or accounting.unused(survey))
+    if has_other_labels and is_bare and survey.pictures and UNLABELLED in _allowed(survey):
+        survey.findings[UNLABELLED] = _unlabelled(survey)
     fits = {name: finding.read for name, finding in survey.findings.items() if finding.read}
     if len(fits) > 1:
         ways = "".join(f"\n  data.layout={name}: {printable(survey.findings[name].seen)}." for name in fits)
@@ -85,7 +99,7 @@ def read_layout(survey: Survey, source_name: str) -> Contents:
         # Whoever has chosen the layout or the table has said where the labels are.
         (survey.notes.append if survey.data.layout or survey.data.label_table else survey.doubt)(unused)
     groups.add_groups(contents, survey)
-    if contents.unlabelled:
+    if contents.unlabelled and contents.examples:
         where = some(show_folder(tuple(file.name.split("/")[:-1])) for file in contents.unlabelled)
         contents.reading += f"; {len(contents.unlabelled):,} unlabelled files in {where} left out"
     contents.notes = survey.notes + contents.notes
@@ -115,6 +129,8 @@ def _why_none_fits(survey: Survey, source_name: str) -> str:
     lines = sorted(survey.findings.items(), key=lambda item: not item[1].is_near)
     ways = [f"{name}: {finding.seen}. {finding.hint}".rstrip() for name, finding in lines] + survey.notes
     ways += filter(None, [accounting.unused(survey)] if not lines[0][1].is_near else [])
+    if UNLABELLED in survey.task.layouts and survey.pictures:
+        ways.append(f"Or label them: shardline review --root=ROOT {shlex.quote(f'--unlabelled={source_name}')}")
     return f"No {survey.task.truth}s were found in {source_name}. The ways to give them:" + "".join(
         f"\n  {printable(way)}" for way in ways
     )

@@ -5,7 +5,7 @@ import os
 
 from configs.errors import InputError, flag
 from configs.schema import Config
-from pipeline.sources import accounting, archives, index, presets
+from pipeline.sources import accounting, archives, correcting, index, presets
 from pipeline.sources.items import ChangedError, Contents, SourceFile
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.source import Source
@@ -13,7 +13,7 @@ from pipeline.sources.survey import Survey
 from pipeline.sources.synthetic import SYNTHETIC
 
 
-def read_contents(source: Source, config: Config, scratch: str) -> Contents:
+def read_contents(source: Source, config: Config, scratch: str, *, corrects: bool = True) -> Contents:
     """`scratch` is a local folder for unpacked files, which must last as long as the contents are used."""
     kind = config.data.kind
     if source.is_synthetic:
@@ -26,8 +26,9 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
     survey = open_survey(source, config, scratch)
     if not survey.task.layouts:
         raise InputError(f"The config {config.name} makes its own data. Leave {flag('source')} out.")
+    is_labelled = any(row["label"] for row in source.corrections.rows)
     try:
-        contents = _read_index(source, survey) if source.index else read_layout(survey, source.name)
+        contents = _read_index(source, survey) if source.index else read_layout(survey, source.name, is_labelled)
         presets.check_halves(survey)
     except ChangedError:
         raise
@@ -38,6 +39,10 @@ def read_contents(source: Source, config: Config, scratch: str) -> Contents:
         start = "" if is_folder else source.addresser()("")
         raise InputError(f"{error}{told}{index.advice(survey, source.name if is_folder else '', start)}") from None
     survey.findings.clear()  # They refer to the survey, which would keep every table alive.
+    if (
+        corrects and source.corrections.rows and (contents.examples or contents.unlabelled)
+    ):  # Arrays are corrected once read.
+        contents = correcting.apply(contents, source, config.data)
     return dataclasses.replace(contents, streamed=survey.streamed)
 
 

@@ -18,6 +18,7 @@ from pipeline.files import checksums, storage
 from pipeline.files.listing import Stamp, stamp_of
 from pipeline.formats import recognition
 from pipeline.sources import accounting, download, index
+from pipeline.sources.corrections import Corrections
 from pipeline.sources.index import Index
 from pipeline.sources.items import EXCLUDED, ChangedError, Contents, SourceFile, is_clutter
 from pipeline.sources.synthetic import SYNTHETIC
@@ -34,6 +35,8 @@ class Source:
     stamps: dict[str, Stamp | None] = dataclasses.field(default_factory=dict)  # By path, of files that are no images.
     index: Index | None = None  # If the source is one. It is the first of `files`, and the others are what it names.
     containers: dict[str, "Source"] = dataclasses.field(default_factory=dict)  # What it names a part of, by address.
+    corrections: Corrections = Corrections()  # noqa: RUF009 (it is a tuple)
+    outside: list[SourceFile] = dataclasses.field(default_factory=list)  # What those add, named by its whole path.
 
     @property
     def is_synthetic(self) -> bool:
@@ -43,10 +46,15 @@ class Source:
         """From the name of a file or an example to where an index finds it. `#` leads into an archive or an array."""
         if self.index:
             return self.index.resolve
+
+        def is_outside(name: str) -> bool:  # Corrections can add such a file.
+            return name.startswith(("/", "gs://"))
+
         if self.name.startswith("builtin:") or self.is_single_file:
-            return f"{self.name if self.name.startswith('builtin:') else self.files[0].path}#".__add__
+            start = f"{self.name if self.name.startswith('builtin:') else self.files[0].path}#"
+            return lambda name: name if is_outside(name) else start + name
         names = {file.name for file in self.files}
-        return lambda name: storage.join(self.name, name if name in names else f"#{name}")
+        return lambda name: name if is_outside(name) else storage.join(self.name, name if name in names else f"#{name}")
 
     def check_at_rest(self, contents: Contents) -> None:
         """Archives and arrays are read in parts, so no checksum vouches for what was read of them."""

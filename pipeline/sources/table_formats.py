@@ -48,11 +48,15 @@ def read_sheets(file: SourceFile, encoding: str | None, is_key: Callable[[str], 
     text = file.text(encoding)
     if suffix in ("json", "jsonl", "ndjson"):
         return [_json(name, text, is_lines=suffix != "json")]
+    return [csv_sheet(name, text, is_key)]
+
+
+def csv_sheet(name: str, text: str, is_key: Callable[[str], bool]) -> Sheet:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A mask's run lengths can fill a cell.
     if (position := text.find("\0")) >= 0:
         line = text.count("\n", 0, position) + 1
         raise InputError(f"{name}, line {line}, holds a NUL. Remove it, or set data.text_encoding if it is utf-16-le.")
-    return [Sheet(name, _rows(name, _csv(name, text, _delimiter(text, is_key))))]
+    return Sheet(name, _rows(name, _csv(name, text, _delimiter(text, is_key))))
 
 
 def parse_json(name: str, text: str, first_line: int = 1, **options: Any) -> Any:

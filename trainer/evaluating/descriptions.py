@@ -27,6 +27,7 @@ class Descriptions(NamedTuple):
     slices: Slices
     groups: np.ndarray | None  # As `groups` gives them.
     things: np.ndarray  # The same, but only for small groups that are no runs of files: those show one thing.
+    group_names: list[bytes]
 
 
 def read(dataset: Dataset, split: str) -> Descriptions:
@@ -47,7 +48,9 @@ def read(dataset: Dataset, split: str) -> Descriptions:
     for name, cells in columns.items():
         by = f"column {name}" if name in (BY_CLASS, BY_SIZE) else name
         slices |= _grouped(by, name_cells([cells.get(row, "") for row in range(len(ids))]))
-    return Descriptions(ids, dataset.file_names(split), slices, _numbered(group_names), _things(group_names))
+    return Descriptions(
+        ids, dataset.file_names(split), slices, _numbered(group_names), _things(group_names), group_names
+    )
 
 
 def groups(dataset: Dataset, split: str, *, with_runs: bool = True) -> np.ndarray | None:

@@ -69,6 +69,7 @@ def write(
                 name: len(np.unique(groups[described.slices[BY_CLASS, name]])) for name in missed if brief.folds
             },
             "groups": None if scores.groups is None else len(np.unique(scores.groups)),
+            "corrected": dataset.corrections(split),
             "slice_metric": slice_metric,
             "slices": sliced,
             "worst_slice": worst and worst.name,
@@ -105,7 +106,7 @@ def describe(evaluation: Evaluation) -> Iterator[str]:
             baseline = f"baseline {evaluation.show_baseline(name)}, {evaluation.baseline_names[name]}"
             text = f"{text:{max(map(len, shown.values()))}}   {baseline}"
         yield f"  {text}"
-    yield from [f"  {evaluation.flattery}"] * bool(evaluation.ungrouped)
+    yield from (f"  {text}" for text in (evaluation.flattery, evaluation.caveat) if text)
     yield from (printable(f"  {target.describe()}.") for target in evaluation.targets)
     if (worst := evaluation.find_slice(evaluation.worst_slice)) and (metric := evaluation.slice_metric):
         examples = f"{worst.examples:,} example{'s' * (worst.examples > 1)}"

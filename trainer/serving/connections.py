@@ -7,6 +7,7 @@ import flask
 import waitress
 from waitress.channel import HTTPChannel
 
+from configs.errors import InputError
 from trainer.serving.limits import MAX_BODY_BYTES
 
 MAX_CONNECTIONS = 200  # With two temporary files each, they stay under the usual limit of 1,024 open files.
@@ -22,6 +23,13 @@ class _Connection(HTTPChannel):
         if waiting and len(server.active_channels) >= MAX_CONNECTIONS:
             min(waiting, key=lambda channel: channel.last_activity).handle_close()
         super().__init__(server, *arguments, **options)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Pick another --port.") from None
 
 
 def create_server(app: flask.Flask, listener: socket.socket) -> Any:

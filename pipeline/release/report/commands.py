@@ -35,7 +35,7 @@ def run(
     """One line for a preset. Any other config is written out, since its file may be gone or changed by now."""
     overrides = [f"{key}={json.dumps(value)}" for key, value in (changes or {}).items()]
     config, ending = build_config(config.model_dump(mode="json"), overrides), [f"--root={root}", *flags]
-    words = _as_preset(config)
+    words = as_preset(config)
     call = " ".join([shardline(root, "run"), shlex.join(words) if words else '--config="$config"', shlex.join(ending)])
     module = config.model.name.rpartition(":")[0]
     if directory and module and not module.endswith(".py"):  # It may be found only from where the run began.
@@ -45,20 +45,25 @@ def run(
     return "\n".join(["config=$(mktemp)", f"cat > \"$config\" <<'{END}'", as_yaml(config, brief=True) + END, call])
 
 
-def _as_preset(config: Config) -> list[str] | None:
-    """The flags that give this very config from the preset of its name, if there are any."""
-    if config.name not in preset_names():
-        return None
-    own, preset = (flatten(one.model_dump(mode="json")) for one in (config, load_config(config.name)))
+def as_preset(config: Config) -> list[str] | None:
+    """The flags that give this very config from a preset: that of its name, or else the nearest of its model."""
+    names = [name for name in preset_names() if name == config.name] or [
+        name for name in preset_names() if load_config(name).model.name == config.model.name
+    ]
+    return min(filter(None, (_from_preset(config, name) for name in names)), key=len, default=None)
+
+
+def _from_preset(config: Config, name: str) -> list[str] | None:
+    own, preset = (flatten(one.model_dump(mode="json")) for one in (config, load_config(name)))
     overrides = [
         f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for key, value in own.items()
         if key not in preset or preset[key] != value
     ]
     try:
-        if load_config(config.name, overrides) != config:
+        if load_config(name, overrides) != config:
             return None
     except InputError:  # Such as a class name with a dot in a threshold's key.
         return None
     words = (f"--set={override}".replace("--set=data.source=", "--source=", 1) for override in overrides)
-    return [f"--config={config.name}", *words]
+    return [f"--config={name}", *words]

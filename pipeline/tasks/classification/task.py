@@ -22,7 +22,7 @@ MOST_PAIRS, CONFIDENCE_BINS, SHOWN_CLASSES = 10, 10, 10
 
 class Classification(Task):
     kind, preset, predicts_classes, finds_suspects = "classes", "photos", True, True
-    layouts, record_key = ("class_folders", "table", "names", "tfrecords", "arrays"), "image/class/label"
+    layouts, record_key = ("class_folders", "table", "names", "tfrecords", "arrays", "unlabelled"), "image/class/label"
     models = {
         "convnet": settings.ConvNet,
         "fast_convnet": settings.FastConvNet,

@@ -1,0 +1,153 @@
+"""Lays a root's corrections over what a source says. The source itself is never changed."""
+
+import collections
+import dataclasses
+import difflib
+import hashlib
+import json
+import posixpath
+import re
+import time
+from collections.abc import Iterable, Sequence
+
+from configs.errors import InputError
+from configs.schema import Data
+from pipeline import tasks
+from pipeline.files import checksums, storage
+from pipeline.formats.recognition import SUFFIXES
+from pipeline.sources import corrections
+from pipeline.sources.corrections import ADD, CONFIRM, EXCLUDE, NAME, RELABEL, Corrections, Matcher, Row
+from pipeline.sources.folders import name_parts, plain_text, some
+from pipeline.sources.items import EXCLUDED, Contents, FileExample, SourceFile
+from pipeline.sources.label_columns import as_list
+from pipeline.sources.source import Source
+
+LIKE_A_TYPO = 0.75
+
+
+def with_corrections(source: Source, folder: str) -> Source:
+    """The source, with the corrections in `folder` that change a dataset, and the files outside it that they name."""
+    table = Corrections.parse(corrections.read(folder), storage.join(folder, NAME))
+    rows = [row for row in {row["file"]: row for row in table.rows}.values() if row["action"] != CONFIRM]
+    if not rows:
+        return source
+    own, listed_at, outside = {file.path for file in source.files}, time.time_ns(), list[SourceFile]()
+    paths = (row["file"] for row in rows if re.match("/|gs://", row["file"]) and row["file"] not in own)
+    for place in sorted(set(map(posixpath.dirname, paths))):  # All of a folder, since a file may have a new name.
+        entries = [entry for entry in storage.list_files(place, recursive=False) if _is_image(entry.name)]
+        names = [storage.join(place, entry.name) for entry in entries]
+        found = map(SourceFile, names, names, checksums.of_entries(place, entries, names, listed_at))
+        outside += [file for file in found if file.path not in own]
+    matched = Matcher([*outside, *source.files], source.addresser()).match(rows)[0]
+    outside = [file for file in outside if file.name in matched]
+    said = [[row[name] for name in ("file", "label", "action", "checksum", "copies")] for row in rows]
+    digest = hashlib.sha256(json.dumps([source.digest, sorted(said), outside]).encode()).hexdigest()
+    return dataclasses.replace(source, digest=digest, corrections=Corrections(tuple(rows)), outside=outside)
+
+
+def file_of(example: FileExample) -> SourceFile:
+    """A row of an array has no file, and goes by its id."""
+    return example.files[0] if example.files else SourceFile(example.id, "")
+
+
+def labels_in(row: Row, classes: Sequence[str], is_multi_label: bool) -> tuple[str, ...]:
+    """A row that the user typed may spell a class loosely. One that nearly names a class is refused."""
+    cell = plain_text(row["label"])
+    names = (cell,) if cell in classes else as_list(cell) if cell.startswith("[") else None
+    if names is None:
+        names = tuple(filter(None, map(str.strip, re.split("[|;,]", cell)))) if is_multi_label else (cell,)
+    if row["action"] or set(names) <= set(classes):
+        return names
+    known = {name.casefold(): name for name in classes} | {name: name for name in classes}
+    names = tuple(known.get(name) or known.get(name.casefold().removesuffix(".0"), name) for name in names)
+    for name in (name for name in names if name not in classes):
+        near = difflib.get_close_matches(name.casefold(), known, 1, LIKE_A_TYPO)
+        if near or (name.isdecimal() and classes) or any(part.strip() in known for part in re.split("[|;,]", name)):
+            raise InputError(
+                f"{NAME} gives {row['file']} the label `{name}`, and the classes are {some(near or classes, 8)}. Spell "
+                f'it as a class, or several as ["a", "b"]. For a new class, write `{RELABEL}` in a column `action`.'
+            )
+    return names
+
+
+def apply(contents: Contents, source: Source, data: Data) -> Contents:
+    """Also says, in `corrected` and `notes`, what was applied and what could not be."""
+    is_spatial, was = tasks.of_kind(data.kind).truth_type.is_spatial, contents.classes
+    examples = {file_of(example).name: example for example in contents.examples}
+    files = [file for file in source.files if _is_image(file.name) and file.checksum != EXCLUDED]
+    files += [*source.outside, *contents.unlabelled, *map(file_of, contents.examples)]
+    matcher, by_name = Matcher(files, source.addresser()), {file.name: file for file in files}
+    found, lost = matcher.match(source.corrections.rows)
+    notes, corrected = _of_lost(lost, matcher, by_name, data), {}
+    labels = {name: tuple(was[label] for label in example.classes) for name, example in examples.items()}
+    ids, held = {example.id for example in contents.examples}, {name for own in labels.values() for name in own}
+    for name, row in sorted(found.items()):
+        if row["action"] == EXCLUDE:
+            if example := examples.pop(name, None):
+                corrected[example.split, example.id] = EXCLUDE
+            continue
+        if is_spatial:
+            raise InputError(f"{NAME} gives {name} a label, but {data.kind} can only be excluded. Remove that row.")
+        given = labels_in(row, was, contents.truth == "labels")
+        if name not in examples:
+            own = "/".join(name_parts(by_name[name]))
+            ids.add(own := plain_text(name) if own in ids else own)
+            examples[name], corrected["train", own] = FileExample(own, "train", (by_name[name],)), ADD
+        elif row["action"] == ADD and set(given).isdisjoint(was) and data.strict:
+            raise InputError(
+                f"{name} had no label when it was given `{row['label']}`, but the source reads as the classes "
+                f"{some(was)}. If only {NAME} holds labels, add --set=data.layout=unlabelled."
+            )
+        elif set(given) != set(labels[name]):
+            corrected[examples[name].split, examples[name].id] = RELABEL
+        labels[name] = given
+    contents = dataclasses.replace(
+        contents,
+        examples=list(examples.values()),
+        unlabelled=[file for file in contents.unlabelled if file.name not in found],
+        rejected=[own for own in contents.rejected if own.name not in found],
+        notes=contents.notes + notes,
+        corrected=corrected,
+    )
+    if not is_spatial:
+        _number(contents, [labels[name] for name in examples], () if data.classes else held)
+    return contents
+
+
+def _number(contents: Contents, labels: list[tuple[str, ...]], held: Iterable[str]) -> None:
+    """A class that `held` examples before and has none now is dropped, which is how two are merged."""
+    counts = collections.Counter(name for own in labels for name in own)
+    new, emptied = sorted(counts.keys() - set(contents.classes)), set(held) - counts.keys()
+    if new and contents.classes:
+        contents.notes.append(f"{NAME} adds to the classes: {some((f'{n} ({counts[n]:,})' for n in new), 10)}.")
+    contents.classes = (*(name for name in contents.classes if name not in emptied), *new)
+    if len(contents.classes) < 2:
+        raise InputError(f"With {NAME}, there are fewer than two classes. Label images of another class.")
+    if any(len(set(own)) != 1 for own in labels):
+        contents.truth = "labels"
+    numbers, is_multi_label = {name: n for n, name in enumerate(contents.classes)}, contents.truth == "labels"
+    numbered = (tuple(sorted({numbers[name] for name in own})) for own in labels)
+    contents.examples = [
+        example._replace(label=None, labels=own) if is_multi_label else example._replace(label=own[0])
+        for example, own in zip(contents.examples, numbered, strict=True)
+    ]
+
+
+def _of_lost(rows: list[Row], matcher: Matcher, names: Iterable[str], data: Data) -> list[str]:
+    changed = [row["file"] for row in rows if matcher.named(row)]
+    gone = [row for row in rows if not matcher.named(row)]
+    if data.strict and (typed := [row["file"] for row in gone if not row["checksum"]]):
+        alike = [name for name in names if posixpath.basename(typed[0]).partition(".")[0] in name]
+        raise InputError(
+            f"{NAME} names {some(typed)}, which the source lacks. Write each as its path in the source, such as "
+            f"{some(difflib.get_close_matches(typed[0], (alike or [*names])[:2000], 1, 0))}, or remove its row."
+        )
+    notes = {
+        "whose content has changed. Review them again, or empty their `checksum`": changed,
+        "that are gone": [row["file"] for row in gone],
+    }
+    return [f"Rows of {NAME} are not applied to files {why}: {some(own, 10)}." for why, own in notes.items() if own]
+
+
+def _is_image(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in SUFFIXES

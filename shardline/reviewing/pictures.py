@@ -1,0 +1,67 @@
+"""An item's images, as a browser can show them. No file is passed on as it is."""
+
+import contextlib
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from configs.errors import InputError
+from pipeline.formats import geometry, images
+from pipeline.formats.recognition import UnreadableImageError
+from pipeline.preparation import converting
+from shardline.reviewing.catalog import Catalog, Item
+
+
+class UnshownError(InputError):
+    pass
+
+
+def upright(item: Item, catalog: Catalog) -> np.ndarray:
+    """The input, at its own size."""
+    config = catalog.config.with_data(background=catalog.schema.background)
+    try:
+        if item.labels is None:
+            return converting.read_image(item.file.read(), item.file.name, config).pixels
+        return converting.read_images(item.example, catalog.task, config)[0] if item.pixels is None else item.pixels
+    except (UnreadableImageError, OSError) as error:
+        raise UnshownError(f"{item.file.name} cannot be read: {error}.") from None
+
+
+def shown(item: Item, catalog: Catalog, side: int) -> bytes:
+    """A JPEG within `side`, or with no side a PNG of every pixel."""
+    image = None
+    if side and len(catalog.schema.images) == 1 and item.file.name.lower().endswith((".jpg", ".jpeg")):
+        with contextlib.suppress(OSError, Image.DecompressionBombError):  # Several times faster than a whole decode.
+            opened = Image.open(io.BytesIO(item.file.read()), formats=["JPEG"])
+            opened.draft("RGB", (side, side))
+            image = ImageOps.exif_transpose(opened).convert("RGB")
+    if image is None:
+        pixels = catalog.schema.images[catalog.schema.input_field].draw(upright(item, catalog), catalog.schema)
+        if not side:
+            return images.encode_quickly(pixels)
+        image = images.to_pillow(pixels)
+    image.thumbnail((side, side))
+    image.save(file := io.BytesIO(), "JPEG", quality=92, subsampling=0)
+    return file.getvalue()
+
+
+def heat_layer(heat: np.ndarray) -> bytes:
+    """It lies over the image, and dims what did not count."""
+    layer = np.concatenate([np.zeros_like(heat), ((255 - heat) * 0.85).astype(np.uint8)], axis=2)
+    Image.fromarray(layer).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def truth(item: Item, catalog: Catalog) -> list[list[Any]]:
+    """The ground truth's images as they were trained on, each as its title and its address."""
+    if not (item.stored and catalog.dataset):
+        return []
+    (split, row), schema, drawn = item.stored, catalog.schema, []
+    example, (first, *others) = catalog.dataset.fetch(split, [row])[row], schema.spatial.items()
+    below = first[1].draw(geometry.shrink(upright(item, catalog), 800), schema)
+    for name, field in others:
+        pixels = field.draw(field.restore(example[name], below.shape, schema), schema, below)
+        drawn.append(["ground truth", images.png_data_url(images.encode_quickly(pixels))])
+    return drawn
