@@ -2,7 +2,7 @@
 # Sourced by .ci/run and .ci/full: installs both stacks and the tests' tools, and runs the linters.
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 tools=$PWD/.venv-tools
-export PATH=$PATH:$tools/bin:$tools-gcloud/bin
+export PATH=$PATH:$tools/bin:$tools-gcloud/bin:$tools-gecko/bin
 
 conda() { micromamba create --quiet --yes --channel conda-forge --prefix "$@" >&2; }
 python_for() {
@@ -15,10 +15,11 @@ python_for() {
 }
 install_programs() {
   command -v gcloud >/dev/null || conda "$tools-gcloud" google-cloud-sdk
-  if ! command -v chromedriver >/dev/null || ! command -v shellcheck >/dev/null; then
+  command -v geckodriver >/dev/null || conda "$tools-gecko" geckodriver
+  if ! hash chromedriver firefox-esr shellcheck 2>/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
-      chromium chromium-driver shellcheck >/dev/null
+      chromium chromium-driver firefox-esr shellcheck >/dev/null
   fi
 }
 old_python=$(python_for 3.11)

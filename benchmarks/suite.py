@@ -254,6 +254,11 @@ def _suspects(bench: Bench) -> Benchmark:
     return Benchmark("Suspects, with a twentieth of the labels changed", trials)
 
 
+def _labelling(bench: Bench) -> Benchmark:
+    trial = Trial("labelling:labels_needed", {"source": bench.folder_of("flowers")})
+    return Benchmark("Labels that reach 95% on the flowers' test split", [trial], "random")
+
+
 def _demo(bench: Bench) -> Benchmark:
     return Benchmark("The demo, the whole command", [Trial("commands:run", {"row": "Shardline", "flags": []})])
 
@@ -296,6 +301,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     "photos_scale": _photos_scale,
     "siblings": _siblings,
     "suspects": _suspects,
+    "labelling": _labelling,
     "demo": _demo,
     "backbone": _backbone,
     "augmentation": _augmentation,

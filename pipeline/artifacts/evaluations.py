@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import csv
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
@@ -19,6 +20,7 @@ FOLDER, EXAMPLES, MISTAKES = "evaluations", "examples.csv", "mistakes.json"
 OUT_OF_FOLD = "out_of_fold.npz"
 SUSPECTS, SUSPECTS_GALLERY = "suspects.csv", "suspects.json"
 BY_CLASS, BY_SIZE = "class", "size"
+LEAST_FOR_ADVICE = 10
 HINT = "Delete it, and evaluate the run again."
 
 Interval = tuple[float, float]  # 95%
@@ -159,9 +161,13 @@ class Evaluation(Scored, Document):
         return next((part for part in self.slices if part.name == name), None)
 
     def may_be_chance(self, part: Slice, metric: str) -> bool:
-        """Whether a slice's interval holds the whole split's score."""
+        """Whether a slice is tiny, or its interval holds the whole split's score."""
         interval = part.intervals.get(metric)
-        return interval is None or interval[0] <= (self.metrics[metric] or 0) <= interval[1]
+        return (
+            part.examples < LEAST_FOR_ADVICE
+            or interval is None
+            or interval[0] <= (self.metrics[metric] or 0) <= interval[1]
+        )
 
     def show_baseline(self, name: str) -> str:
         """To the digit that the model's own score is shown to, unless that would hide it."""
@@ -223,6 +229,11 @@ def read_mistakes(model_dir: str, split: str) -> Gallery | None:
 def read_suspects(model_dir: str) -> Gallery | None:
     """The first rows of suspects.csv: `truth` is the label, and `prediction` the suggestion."""
     return Gallery.load(model_dir, SUSPECTS_GALLERY)
+
+
+def read_table(path: str) -> Iterator[dict[str, str]]:
+    """The rows of examples.csv or suspects.csv. There are none if it is absent."""
+    return csv.DictReader(io.StringIO(storage.read_bytes(path).decode() if storage.is_file(path) else "", newline=""))
 
 
 def write_brief(model_dir: str, evaluation: Evaluation) -> None:

@@ -54,8 +54,7 @@ def held(root: str, *folders: str) -> Iterator[None]:
 def held_where_in_a_root(*folders: str | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for folder in filter(None, folders):
-            root, _, part = folder.rpartition("/")[0].rpartition("/")
-            if part in (places.DATA, places.MODEL) and root not in ("", "gs:/") and places.is_root(root):
+            if root := places.root_of(folder):
                 stack.enter_context(held(root, folder))
         yield
 

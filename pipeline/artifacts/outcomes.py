@@ -77,6 +77,7 @@ class Outcome(Document):
     drift_from: int | None = None  # The version whose data `drift` speaks of.
     drift: tuple[Drift, ...] = ()
     stages: tuple[Stage, ...] = ()
+    later_failure: dict[str, str] | None = None  # A later `command` that never got to a run: its `date` and `verdict`.
 
     def data_dir(self, root: str) -> str | None:
         return self.data and storage.join(root, places.DATA, self.data)

@@ -84,6 +84,12 @@ def is_root(folder: str) -> bool:
     return any(storage.is_file(storage.join(folder, name)) for name in (LATEST, REPORT))
 
 
+def root_of(folder: str) -> str | None:
+    """The root that holds a dataset or a run, if one does."""
+    root, _, part = folder.rpartition("/")[0].rpartition("/")
+    return root if part in (DATA, MODEL) and root not in ("", "gs:/") and is_root(root) else None
+
+
 def check_may_be_a_root(folder: str) -> None:
     """A root has a dataset, a run or a version before it has any of its top files."""
     parts = (os.path.basename(own) for part in (DATA, MODEL) for own in subfolders(storage.join(folder, part)))

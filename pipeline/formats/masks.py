@@ -14,6 +14,10 @@ from pipeline.formats.recognition import UnreadableImageError
 from pipeline.formats.samples import upright
 
 IGNORED = 255  # The class number of a pixel that counts for nothing.
+# Black, red, blue, yellow, green, magenta, cyan, orange, purple, brown, pink, navy, teal, lime, maroon, lavender.
+DISTINCT = bytes.fromhex(
+    "000000 e6202a 2060ff ffe010 20b030 f030e0 30e0f0 ff8c10 8020c0 8c5a28 ffb0c8 101880 107878 c0f860 700820 c0b0ff"
+)
 COLOUR = 1 << 24  # A colour's value is COLOUR + 0xRRGGBB, above every number that a mask may hold.
 NEAR = 48  # How far from 0 and 255 JPEG's ringing takes a pixel at ordinary qualities.
 JPEG_BLOCK = 8
@@ -64,9 +68,10 @@ def encode_palette(numbers: np.ndarray, colours: Sequence[Sequence[int]] | None 
 
 
 def palette(colours: Sequence[Sequence[int]] | None = None) -> np.ndarray:
-    """256 x 3: `colours`, and for further numbers black, hues a golden angle apart, and white for IGNORED."""
-    hues = [colorsys.hsv_to_rgb(step * 0.381966 % 1, 0.8, 1 - step % 3 * 0.2) for step in range(IGNORED - 1)]
-    table = np.rint(np.array([(0, 0, 0), *hues, (1, 1, 1)]) * 255).astype(np.uint8)
+    """256 x 3: `colours`, and for further numbers DISTINCT, hues a golden angle apart, and white for IGNORED."""
+    hues = [colorsys.hsv_to_rgb(step * 0.381966 % 1, 0.8, 1 - step % 3 * 0.2) for step in range(IGNORED)]
+    table = np.rint(np.array([*hues, (1, 1, 1)]) * 255).astype(np.uint8)
+    table[: len(DISTINCT) // 3] = np.frombuffer(DISTINCT, np.uint8).reshape(-1, 3)
     if colours:
         table[: len(colours)] = colours
     return table

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from pipeline.formats import geometry, images, masks, sheets
 from pipeline.formats.samples import by_rows
 
-OPACITY = 0.5
+OPACITY = 0.6
 MOST_ENTRIES = 24
 LEAST_WIDTH, WIDEST_LABEL = 200, 170
 PICTURE_WIDTH_PER_SCALE = 700  # The legend grows with the image, so that it can be read when all of it is shown.
@@ -28,17 +28,29 @@ class Entry(NamedTuple):
 def overlay(picture: np.ndarray, numbers: np.ndarray, colours: Colours = None) -> np.ndarray:
     """8-bit RGB at the image's size, to which the mask is stretched. Ignored pixels are left bare.
 
+    The image turns grey, and each region has a solid outline, so that its colour is the legend's.
     `picture` has 1 or 3 channels, of integers or of floats in 0-1. `numbers` may have a last axis of 1.
     """
-    pixels, table = np.asarray(images.to_pillow(picture).convert("RGB")), masks.palette(colours)
-    fitted = geometry.resize(np.atleast_3d(numbers).astype(np.uint8), pixels.shape, "nearest")
+    grey, table = np.atleast_3d(images.to_pillow(picture).convert("L")), masks.palette(colours)
+    fitted = geometry.resize(np.atleast_3d(numbers).astype(np.uint8), grey.shape, "nearest")
+    is_edge = np.zeros_like(fitted, bool)
+    for own, edge in ((fitted, is_edge), (fitted.swapaxes(0, 1), is_edge.swapaxes(0, 1))):
+        differs = own[1:] != own[:-1]
+        edge[1:] |= differs
+        edge[:-1] |= differs
 
     def blend(rows: np.ndarray) -> np.ndarray:
-        below, own = rows[..., :3], rows[..., 3]
-        mixed = np.rint(table[own] * np.float32(OPACITY) + below * np.float32(1 - OPACITY)).astype(np.uint8)
+        below, own, opacity = rows[..., :1], rows[..., 1], np.where(rows[..., 2:], np.float32(1), np.float32(OPACITY))
+        mixed = np.rint(table[own] * opacity + below * (1 - opacity)).astype(np.uint8)
         return np.where(own[..., None] == masks.IGNORED, below, mixed)
 
-    return by_rows(blend, np.concatenate([pixels, fitted], axis=2))
+    return by_rows(blend, np.concatenate([grey, fitted, is_edge], axis=2))
+
+
+def errors(picture: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The image in grey, with the wrong pixels in red."""
+    is_wrong = (predicted != truth) & (truth != masks.IGNORED)
+    return overlay(picture, np.where(is_wrong, 0, masks.IGNORED), [(255, 0, 0)])
 
 
 def legend(numbers: np.ndarray, classes: Sequence[str], colours: Colours = None) -> list[Entry]:

@@ -10,9 +10,19 @@ from pipeline.artifacts.outcomes import Outcome
 from pipeline.console.command import printable
 from pipeline.dataset import Dataset
 from pipeline.preparation import data_warnings
+from pipeline.schema import Schema
 
 MOST_CLASSES, MOST_SLICES = 20, 5
 _IMAGENET = "Apache 2.0. They were learned from ImageNet, whose own terms are for non-commercial research"
+_ANTIALIASED = "Pillow's `Image.Resampling.BILINEAR`, which is antialiased as `cv2.resize` is not"
+_USE = """```python
+import numpy as np, tensorflow as tf
+{imports}
+model = tf.saved_model.load(".")
+{read}
+print(model.signatures["serving_default"]({call}))
+```
+"""
 LICENCES = {
     "facebook/dinov2-small": "Apache 2.0",
     "facebook/dinov2-base": "Apache 2.0",
@@ -29,6 +39,7 @@ def compose(config: Config, dataset: Dataset, evaluation: Evaluation, test: Eval
     warnings += [f"Since version {outcome.drift_from}: {found.text}" for found in outcome.drift if found.has_drifted]
     warnings += [warning.text.removesuffix(".") for warning in data_warnings.find(dataset)]
     sections = {
+        "Use": _use(config, dataset.schema),
         "Data": _data(config, dataset),
         "Metrics": _metrics([evaluation, *filter(None, [test])]),
         "Weak slices": _weak_slices(evaluation),
@@ -44,6 +55,32 @@ def compose(config: Config, dataset: Dataset, evaluation: Evaluation, test: Eval
     return "\n\n".join(parts) + "\n"
 
 
+def _use(config: Config, schema: Schema) -> Iterator[str]:
+    yield "In the version's folder, with TensorFlow alone:\n"
+    field = schema.input
+    if not schema.holds_images:
+        yield _USE.format(imports="", read=f"numbers = np.zeros({field.shape}, np.float32)", call="input=numbers[None]")
+        return
+    mode, colours = ("RGB", "RGB, not OpenCV's BGR") if field.shape[2] == 3 else ("L", "grey")
+    read = f'image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("{mode}")'
+    call = "image=np.atleast_3d(image)[None]"
+    if field.dtype == "uint8":
+        yield _USE.format(imports="from PIL import Image, ImageOps\n", read=read, call=call)
+    else:  # Pillow would drop half of the bits.
+        read, call = 'content = tf.io.read_file("image.png")', "image_bytes=content[None]"
+        yield _USE.format(imports="", read=read, call=call).replace("serving_default", "encoded")
+    profile = "convert a colour profile to sRGB" if config.data.converts_profiles else "ignore any colour profile"
+    how = "nearest neighbours" if schema.interpolation == "nearest" else _ANTIALIASED
+    yield f"- Pixels are {colours}, as whole numbers from 0 to {field.white} ({field.dtype}), and upright by EXIF."
+    yield f"- Lay transparent pixels over {schema.background}, and {profile}."
+    fit = "crops the centre and resizes it" if schema.fit == "crop" else "stretches it"
+    yield (
+        f"- Send any size: the model {fit} to {field.shape[1]}x{field.shape[0]}. "
+        f"For ONNX, TFLite or TVM, do that yourself, with {how}, and divide by {field.white}."
+    )
+    yield '- `shardline.load(".").predict(["photo.jpg"])` does all of this.'
+
+
 def _data(config: Config, dataset: Dataset) -> Iterator[str]:
     # A dump leaves out the secrets of a URL.
     classes, source = dataset.schema.classes, _code(config.data.model_dump()["source"] or "the preset's own")
@@ -53,6 +90,7 @@ def _data(config: Config, dataset: Dataset) -> Iterator[str]:
     if classes:
         more = f" and {len(classes) - MOST_CLASSES:,} more" if len(classes) > MOST_CLASSES else ""
         yield f"- Classes: {', '.join(map(_code, classes[:MOST_CLASSES]))}{more}"
+    yield from [f"- Corrections: {dataset.corrections()}"] * bool(dataset.corrections())
     yield f"- Fingerprint: {dataset.manifest['fingerprint'][:12]}"
 
 
@@ -72,6 +110,7 @@ def _metrics(scored: list[Evaluation]) -> Iterator[str]:
             f"{judged.show_baseline(name)}, {judged.baseline_names[name]}" if name in judged.baseline_names else ""
         )
         yield _row(_plain(name), direction, *(e.show(name) if name in e.metrics else "" for e in scored), baseline)
+    yield from (f"\n{own.method.capitalize()}. {own.caveat}" for own in scored if own.corrected)
 
 
 def _weak_slices(evaluation: Evaluation) -> Iterator[str]:

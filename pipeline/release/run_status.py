@@ -50,7 +50,12 @@ class RunStatus:
         if failure is error and isinstance(error, ChildFailedError):
             text = text or error.said or f"A stage ended with exit code {error.exit_code}."
         try:
-            if places.is_root(self.root):  # A mistyped first command leaves nothing behind.
+            earlier = Outcome.load(self.root) if self.outcome.run is None else None
+            if earlier and earlier.run:  # A mistyped command must not cost the root its report.
+                failed = {"command": self.outcome.command, "date": outcomes.now(), "verdict": without_secrets(text)}
+                earlier.model_copy(update={"later_failure": failed}).save(self.root)
+                report.refresh(self.root)
+            elif places.is_root(self.root):  # A mistyped first command leaves nothing behind.
                 self.store(_STATUSES.get(failure.exit_code if failure else 1, "failed"), text)
         except Exception as second:  # What the user must hear is the first error.
             log.warning("The report in %s could not be brought up to date: %s", self.root, second)

@@ -8,7 +8,7 @@ import json
 import posixpath
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from configs.errors import InputError
 from configs.schema import Data
@@ -50,24 +50,34 @@ def file_of(example: FileExample) -> SourceFile:
     return example.files[0] if example.files else SourceFile(example.id, "")
 
 
-def labels_in(row: Row, classes: Sequence[str], is_multi_label: bool) -> tuple[str, ...]:
-    """A row that the user typed may spell a class loosely. One that nearly names a class is refused."""
-    cell = plain_text(row["label"])
-    names = (cell,) if cell in classes else as_list(cell) if cell.startswith("[") else None
-    if names is None:
-        names = tuple(filter(None, map(str.strip, re.split("[|;,]", cell)))) if is_multi_label else (cell,)
-    if row["action"] or set(names) <= set(classes):
-        return names
-    known = {name.casefold(): name for name in classes} | {name: name for name in classes}
-    names = tuple(known.get(name) or known.get(name.casefold().removesuffix(".0"), name) for name in names)
-    for name in (name for name in names if name not in classes):
-        near = difflib.get_close_matches(name.casefold(), known, 1, LIKE_A_TYPO)
-        if near or (name.isdecimal() and classes) or any(part.strip() in known for part in re.split("[|;,]", name)):
+def labels_in(rows: Mapping[str, Row], classes: Sequence[str], is_multi_label: bool) -> dict[str, tuple[str, ...]]:
+    """Of the rows that give any. A row with no action was typed, so it may spell a class loosely, or wrongly."""
+
+    def names_in(cell: str) -> tuple[str, ...]:
+        listed = (cell,) if cell in classes else as_list(cell) if cell.startswith("[") else None
+        parts = re.split("[|;,]", cell) if is_multi_label else [cell]
+        return tuple(filter(None, map(str.strip, parts))) if listed is None else listed
+
+    found = {
+        key: names_in(plain_text(row["label"])) for key, row in rows.items() if row["action"] not in (CONFIRM, EXCLUDE)
+    }
+    meant = list(
+        dict.fromkeys([*classes, *(name for key, own in found.items() if rows[key]["action"] for name in own)])
+    )
+    spelling = {name.casefold(): name for name in meant} | {name: name for name in meant}
+
+    def spelled(name: str, file: str) -> str:
+        if known := spelling.get(name) or spelling.get(name.casefold().removesuffix(".0")):
+            return known
+        near = difflib.get_close_matches(name, meant, 1, LIKE_A_TYPO)
+        if near or (name.isdecimal() and classes) or any(part.strip() in meant for part in re.split("[|;,]", name)):
             raise InputError(
-                f"{NAME} gives {row['file']} the label `{name}`, and the classes are {some(near or classes, 8)}. Spell "
-                f'it as a class, or several as ["a", "b"]. For a new class, write `{RELABEL}` in a column `action`.'
+                f"{NAME} gives {file} the label `{name}`, and the classes include {some(near or meant, 8)}. Spell it "
+                f'as a class, or several as ["a", "b"]. For a new class, write `{RELABEL}` in a column `action`.'
             )
-    return names
+        return spelling.setdefault(name.casefold(), name)
+
+    return {key: tuple(spelled(name, rows[key]["file"]) for name in own) for key, own in found.items()}
 
 
 def apply(contents: Contents, source: Source, data: Data) -> Contents:
@@ -78,6 +88,7 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
     files += [*source.outside, *contents.unlabelled, *map(file_of, contents.examples)]
     matcher, by_name = Matcher(files, source.addresser()), {file.name: file for file in files}
     found, lost = matcher.match(source.corrections.rows)
+    wanted = labels_in(found, was, contents.truth == "labels")
     notes, corrected = _of_lost(lost, matcher, by_name, data), {}
     labels = {name: tuple(was[label] for label in example.classes) for name, example in examples.items()}
     ids, held = {example.id for example in contents.examples}, {name for own in labels.values() for name in own}
@@ -88,7 +99,7 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
             continue
         if is_spatial:
             raise InputError(f"{NAME} gives {name} a label, but {data.kind} can only be excluded. Remove that row.")
-        given = labels_in(row, was, contents.truth == "labels")
+        given = wanted[name]
         if name not in examples:
             own = "/".join(name_parts(by_name[name]))
             ids.add(own := plain_text(name) if own in ids else own)

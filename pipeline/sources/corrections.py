@@ -1,6 +1,7 @@
 """root/corrections.csv: the user's decisions about labels, and which file each row is about. See docs/review.md."""
 
 import collections
+import contextlib
 import difflib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -66,6 +67,13 @@ def read(folder: str) -> bytes:
         return storage.read_bytes(storage.join(folder, NAME), 0, MAX_TEXT_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         return b""
+
+
+def reviewed(root: str | None) -> set[str]:
+    """The files that the user has decided on, which are no suspects any more."""
+    with contextlib.suppress(InputError):  # `shardline run` and the page report a file that cannot be read.
+        return {_spelling(row["file"]) for row in Corrections.parse(read(root) if root else b"").rows}
+    return set()
 
 
 class Matcher:

@@ -1,8 +1,6 @@
 """The images that the page may show: what the source says of each today, and what the last scored run found."""
 
-import csv
 import dataclasses
-import io
 import json
 import math
 import os
@@ -148,7 +146,7 @@ class Catalog:
                 for item in filter(None, map(found.get, rows.tolist())):
                     item.holds += (value,) * (by == evaluations.BY_CLASS)
                     item.slices += (f"{by}={value}",) * (by != evaluations.BY_CLASS)
-        for cells in _table(storage.join(run, evaluations.SUSPECTS)):
+        for cells in evaluations.read_table(storage.join(run, evaluations.SUSPECTS)):
             if suspect := by_cell.get((cells.get("split", ""), cells["id"])):
                 suspect.suspect = float(cells["score"]), labels(cells["suggested"])
         for copies in dataset.manifest.get("conflicts", ()):
@@ -189,14 +187,10 @@ def _results(run: str, split: str) -> list[tuple[dict[str, str], tuple[float, st
     measure = gallery.exhibits[0].measure if gallery and gallery.exhibits else ""
     sign = -1 if evaluation and evaluation.higher_is_better.get(measure) else 1
     results: list[tuple[dict[str, str], tuple[float, str] | None]] = []
-    for cells in _table(storage.join(evaluations.folder(run, split), evaluations.EXAMPLES)):
+    for cells in evaluations.read_table(storage.join(evaluations.folder(run, split), evaluations.EXAMPLES)):
         name = measure if measure in cells else "log_loss"
         value = float(cells.get(name, "nan"))
         is_wrong = cells["truth"] != cells["prediction"] if measure == "confidence" else not math.isnan(value)
         mistake = (sign * float(np.nan_to_num(value)), f"{name} {value:.3g}") if measure and is_wrong else None
         results.append(({own: cells[own] for own in ("prediction", "unfamiliar") if own in cells}, mistake))
     return results
-
-
-def _table(path: str) -> Iterator[dict[str, str]]:
-    return csv.DictReader(io.StringIO(storage.read_bytes(path).decode() if storage.is_file(path) else "", newline=""))

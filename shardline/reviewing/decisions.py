@@ -28,11 +28,9 @@ class Decisions:
         found, self.lost = catalog.matcher.match(self.table.rows)
         self.rows = {catalog.named[name]: row for name, row in found.items()}
         self.labels = [item.labels for item in catalog.items]  # None for one that is unlabelled or excluded.
-        for place, row in self.rows.items():
-            if row["action"] == EXCLUDE:
-                self.labels[place] = None
-            elif row["action"] != CONFIRM:
-                self.labels[place] = labels_in(row, catalog.classes, catalog.is_multi_label)
+        given = labels_in(found, catalog.classes, catalog.is_multi_label)
+        for name in (name for name, row in found.items() if row["action"] != CONFIRM):
+            self.labels[catalog.named[name]] = given.get(name)
 
     def row_for(self, place: int, action: str, labels: Labels) -> Row | None:
         """`action` is label, confirm, exclude or reset."""

@@ -119,7 +119,7 @@ class Desk:
         """Opens the root again if a run has ended since."""
         try:
             outcome = Outcome.load(self.root)
-            if outcome == self._outcome or not outcome or outcome.status == "running":
+            if not outcome or outcome.status == "running" or (self._outcome and outcome.date == self._outcome.date):
                 return False
             self._outcome = outcome
             self._open()

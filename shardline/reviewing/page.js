@@ -21,7 +21,12 @@ const key = name => make("kbd", {}, name);
 const count = number => number.toLocaleString("en");
 const spell = labels => labels.length ? labels.join(", ") : "no label";
 const same = (some, others) => !!some && !!others && some.length === others.length && some.every(name => others.includes(name));
-const say = (text, className = "") => Object.assign(byId("toast"), {textContent: text, className});
+// Bad news stays until there is other news.
+function say(text, className = "") {
+  clearTimeout(say.timer);
+  if (text && !className) say.timer = setTimeout(say, 4000, "");
+  return Object.assign(byId("toast"), {textContent: text, className});
+}
 
 let state, view = {cards: [], total: 0, first: 0}, queue = location.hash.slice(1), page = 0, place = 0;
 let visitor;  // A neighbour that was clicked, and is not in the list.
@@ -181,7 +186,7 @@ function drawState(found) {
 function drawTraining({is_running, text, share, tone, headline, lines}) {
   const parts = is_running
     ? [make("strong", {}, "Training"), make("progress", share > 0 && share < 1 ? {value: share} : {}), make("p", {className: "note"}, text)]
-    : [make("strong", {}, headline), ...lines.map(line => make("p", {}, line))];
+    : [make("button", {style: "float: right", onclick: () => { byId("training").hidden = true; }}, "Close"), make("strong", {}, headline), ...lines.map(line => make("p", {}, line))];
   Object.assign(byId("training"), {hidden: false, className: `banner ${tone || ""}`}).replaceChildren(...parts);
 }
 

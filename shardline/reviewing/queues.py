@@ -121,4 +121,5 @@ class Queues:
         suspect = self.items[row].suspect
         if self._chances is None or not (self.suggester and self.suggester.is_ready[row]):
             return suspect[0] if suspect else None
-        return float(self._chances[row]) if suspect or self._chances[row] >= LEAST_NEW_SUSPECT else None
+        chance = float(self._chances[row])
+        return (chance + suspect[0]) / 2 if suspect else chance if chance >= LEAST_NEW_SUSPECT else None

@@ -36,8 +36,8 @@ class Retraining:
 
     def _verdict(self) -> dict[str, Any]:
         subject = subjects.latest(self._root)
-        outcome, evaluation, answer = subject.outcome, subject.evaluation, overview.serving(subject)
-        assert outcome and evaluation
+        outcome, answer = subject.outcome, overview.serving(subject)
+        assert outcome is not None
         metric, comparison, lines = subject.metric, outcome.comparison or {}, []
         if outcome.status == "unchanged":
             return {"tone": "plain", "headline": "Nothing that it learns from has changed", "lines": [outcome.verdict]}
@@ -50,12 +50,12 @@ class Retraining:
                 f"Before and after, on the same {count:,} labels: {metric} {before} for version "
                 f"{comparison['version']}, and {after} now."
             )
-        for scored in filter(None, [evaluation, subject.closing_test]):
+        for scored in subject.scored:
             lines.append(
                 f"{metric} {scored.method}, {scored.examples:,} examples: {scored.show(metric)}. {scored.caveat}"
             )
         headline = f"Released as version {outcome.version}" if outcome.status == "pushed" else answer.headline
-        return {"tone": answer.tone, "headline": headline, "lines": [*answer.sentences, *lines]}
+        return {"tone": answer.tone, "headline": headline, "lines": [*lines, *answer.sentences]}
 
 
 def _failed(text: str) -> dict[str, Any]:

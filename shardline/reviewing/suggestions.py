@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 
 RANK, SAMPLE = 256, 2048
-WHITENING, PENALTY = 0.25, 0.5
+PENALTY = 0.5
+INTERCEPT = 0.1  # It is small, since the first few labels say little of how common each class is.
 FOLDS = 10
 SCALES = np.geomspace(3, 30, 9)  # From ridge scores to logits.
 WRONG_SHARE = 0.03  # The prior, that a label is wrong.
@@ -25,8 +26,7 @@ class Suggester:
         self.is_ready, self._groups = np.asarray(features.any(axis=1)), groups
         sample = features[_some(np.flatnonzero(self.is_ready), SAMPLE)].astype(np.float32)
         mean = sample.mean(axis=0)
-        variances, directions = (own[..., -RANK:] for own in np.linalg.eigh((sample - mean).T @ (sample - mean)))
-        self._projection = directions / (variances.clip(0) + variances.mean() + 1e-12) ** WHITENING
+        self._projection = np.linalg.eigh((sample - mean).T @ (sample - mean))[1][:, -RANK:]
         vectors = (features @ self._projection - mean @ self._projection) * self.is_ready[:, None]
         self.vectors = vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
         self.strangeness = self._strangeness(is_trained)
@@ -36,7 +36,7 @@ class Suggester:
         rows = np.flatnonzero(is_taught & self.is_ready)
         if not (truth[rows].any(axis=0) & ~truth[rows].all(axis=0)).any():
             return None
-        inputs = np.pad(self.vectors, ((0, 0), (0, 1)), constant_values=1)
+        inputs = np.pad(self.vectors, ((0, 0), (0, 1)), constant_values=INTERCEPT)
         folds = np.unique(self._groups[rows], return_inverse=True)[1] % FOLDS
         parts = [rows[folds == fold] for fold in np.unique(folds)]
         sums = [(inputs[own].T @ inputs[own], inputs[own].T @ truth[own]) for own in parts]

@@ -104,7 +104,9 @@ class Vision:
             return {}
         with self._turn:
             return preview(
-                self._export, images.encode_quickly(geometry.shrink(pictures.upright(item, self._catalog), 800))
+                self._export,
+                images.encode_quickly(geometry.shrink(pictures.upright(item, self._catalog), 800)),
+                legends=False,
             )
 
     @functools.cached_property

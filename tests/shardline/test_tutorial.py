@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import backbones
+from tests.support.browser import browser, needs_browser, wait_for
 from tests.support.commands import CHECKOUT, PATIENCE_SECONDS, Outcome
 from tests.support.photos import COLOURS, class_folders, tinted
 from tests.support.pictures import write
@@ -19,15 +20,20 @@ from tests.support.pictures import write
 PROGRAMS = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}
 
 
-def step(number):
+def blocks(number):
     text = re.search(rf"(?ms)^## {number}\. .*?(?=^## |\Z)", (CHECKOUT / "docs/tutorial.md").read_text())[0]
+    return re.findall(r"(?s)```(\w+)\n(.*?)```", text)
+
+
+def step(number):
     output, options = "", {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "timeout": PATIENCE_SECONDS}
-    for language, block in re.findall(r"(?s)```(\w+)\n(.*?)```", text):
+    for language, block in blocks(number):
         finished = subprocess.run([*PROGRAMS[language], block], text=True, **options)
         output += Outcome(finished.returncode, finished.stdout).succeeded().text
     return output
 
 
+@needs_browser
 @pytest.mark.full
 def test_the_tutorial_goes_from_mislabelled_photos_to_a_shipped_model(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -39,9 +45,17 @@ def test_the_tutorial_goes_from_mislabelled_photos_to_a_shipped_model(monkeypatc
 
     assert "served as version 1" in step(1)
     assert "Suspect labels" in Path("runs/photos/report.html").read_text()
-    step(3)
-    assert list(Path("photos").glob("*/was_*")) == [Path("photos/red/was_blue_stray.jpg")]
-    assert "served as version 2" in step(4)
+    server = subprocess.Popen([*blocks(3)[0][1].split(), "--port=0"], stdout=subprocess.PIPE, text=True)
+    try:
+        with browser(re.search(r"http://\S+", server.stdout.readline())[0]) as page:
+            wait_for(page, "#path", "blue/stray.jpg")
+            page.find_element("tag name", "body").send_keys("\n")
+            page.find_element("id", "train").click()
+            wait_for(page, "#training", "Released as version 2")
+    finally:
+        server.terminate()
+    assert server.wait() == 0 and Path("photos/blue/stray.jpg").is_file()
+    assert re.search("(?s)Corrections applied: 1.*already served, as version 2", step(4))
     assert "exit code 4" in step(5)
     assert json.loads(Path("runs/photos/outcome.json").read_text())["status"] == "refused"
     shipped = step(6)

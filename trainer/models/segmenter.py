@@ -75,11 +75,14 @@ class Segmenter(Model):
         rows, shown_masks, seen = [], [], 0
         for batch in results.batches:
             for row in range(-seen % stride, len(batch["mask"]), stride):
-                picture, both = self.pictures(batch)[row], [batch["mask"][row], batch[PREDICTED][row]]
+                picture, both = self.pictures(batch)[row], [batch[PREDICTED][row], batch["mask"][row]]
                 rows.append([picture, *(overlays.overlay(picture, mask, colours) for mask in both)])
+                rows[-1].append(overlays.errors(picture, *both))
                 shown_masks += both
             seen += len(batch["mask"])
-        sheet = sheets.draw_sheet(rows, title=results.title, captions=[["input", "truth", "prediction"]] * len(rows))
+        sheet = sheets.draw_sheet(
+            rows, title=results.title, captions=[["input", "prediction", "truth", "wrong pixels"]] * len(rows)
+        )
         entries = overlays.legend(np.concatenate(shown_masks), self.schema.classes, colours)
         pixels = overlays.with_legend(images.decode(sheet), entries)
         return Summary(pictures={"overlays": images.encode(pixels, "sheet.png")})

@@ -1,25 +1,29 @@
 """The routes: TensorFlow Serving's REST protocol, and a front page to try an image on."""
 
 import ctypes
+import json
 import platform
 import threading
 import time
 import traceback
 from typing import Any
+from urllib.parse import urlsplit
 
 import flask
 from werkzeug.exceptions import HTTPException
 
 from pipeline.artifacts.exports import FULL_RESOLUTION
 from pipeline.console.command import log, printable
+from pipeline.formats.recognition import looks_like_image
 from trainer.exporting.rest import MODEL_NAME
 from trainer.serving import page
 from trainer.serving.limits import MAX_BODY_BYTES, RequestError
 from trainer.serving.live_model import LiveModel
-from trainer.serving.preview import preview
+from trainer.serving.preview import predict_file, preview
 from trainer.serving.watcher import Watcher
 
-HEAVY_SECONDS = 0.25
+HEAVY_SECONDS, MOST_FILES = 0.25, 24
+LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 
 
 def create_app(watcher: Watcher) -> flask.Flask:
@@ -45,9 +49,29 @@ def create_app(watcher: Watcher) -> flask.Flask:
             "metadata": {"signature_def": {"signature_def": model.signature_definitions}},
         }
 
-    def predict(name: str, version: str | None = None) -> flask.Response:
+    def bodies() -> list[bytes]:
+        """The files of a form, as `curl -F` sends them, or else the body."""
+        if flask.request.mimetype != "multipart/form-data":
+            return [flask.request.get_data(cache=False)]
+        files = [file.read() for _, file in flask.request.files.items(multi=True)]
+        if not 0 < len(files) <= MOST_FILES:
+            raise RequestError(f"A form must hold 1 to {MOST_FILES} files, as with curl -F image=@photo.jpg.")
+        return files
+
+    @app.post("/predict")
+    def predict(name: str = MODEL_NAME, version: str | None = None) -> flask.Response:
         with turn:
-            answer = find(name, version).answer(flask.request.get_data(cache=False))
+            model, contents, is_whole = find(name, version), bodies(), FULL_RESOLUTION in flask.request.args
+            if (
+                flask.request.path == "/predict"
+                or flask.request.mimetype == "multipart/form-data"
+                or looks_like_image(contents[0][:16])
+            ):
+                answer = json.dumps(
+                    {"predictions": [predict_file(model.export, own, full_resolution=is_whole) for own in contents]}
+                )
+            else:
+                answer = model.answer(contents.pop())
             return flask.Response(answer, mimetype="application/json")
 
     for prefix in ("/v1/models/<name>", "/v1/models/<name>/versions/<version>"):
@@ -57,13 +81,19 @@ def create_app(watcher: Watcher) -> flask.Flask:
 
     @app.get("/")
     def front_page() -> tuple[bytes, dict[str, str]]:
-        text = page.render(watcher.model, flask.request.host_url)
+        request = flask.request
+        is_local = {request.remote_addr, urlsplit(request.host_url).hostname} <= LOOPBACK
+        text = page.render(watcher.model, request.host_url, is_local and "X-Forwarded-For" not in request.headers)
         return text.encode(errors="backslashreplace"), {"Cache-Control": "no-store"}
+
+    @app.get("/identity")
+    def identity() -> dict[str, str]:
+        return {"identity": watcher.model.identity}
 
     @app.post("/preview")
     def show() -> flask.Response:
         with turn:
-            model, content = watcher.model, flask.request.get_data(cache=False)
+            model, content = watcher.model, bodies()[0]
             answer = preview(model.export, content, full_resolution=FULL_RESOLUTION in flask.request.args)
             return flask.jsonify(version=model.version, **answer)
 

@@ -27,6 +27,7 @@ class LiveModel:
     def __init__(self, folder: str) -> None:
         name = posixpath.basename(folder)
         self.version = name if name.isdigit() else "1"
+        self.identity = f"{self.version}-{exports.content_digest(folder)}"  # Another root has a version 1 too.
         with loaded(folder) as self.export:
             graph = saved_model_pb2.SavedModel.FromString(Path(self.export.local_folder, exports.GRAPH).read_bytes())
             self.sample_request = Path(self.export.local_folder, exports.SAMPLE_REQUEST).read_bytes()

@@ -8,8 +8,9 @@ import numpy as np
 
 from configs.errors import InputError
 from pipeline.artifacts.exports import MAX_NETWORK_PIXELS
-from pipeline.formats import images, recognition
+from pipeline.formats import images, overlays, recognition
 from pipeline.tasks.base import Bar
+from trainer.exporting import rest
 from trainer.serving import limits
 from trainer.serving.inference import Fitted, Route
 from trainer.serving.limits import RequestError
@@ -21,13 +22,11 @@ SHOWN_SIDE = 1600  # Of the input and of overlays. What the model draws comes at
 BYTES_A_NUMBER = 64
 
 
-def preview(export: "LoadedExport", content: bytes, *, full_resolution: bool = False) -> dict[str, Any]:
+def preview(
+    export: "LoadedExport", content: bytes, *, full_resolution: bool = False, legends: bool = True
+) -> dict[str, Any]:
     """A `headline`, `pictures` and `rows` to show, and `bars` for the first rows."""
-    try:
-        route = Route(export, full_resolution=full_resolution, flag="the tick at full resolution")
-    except InputError as error:
-        raise RequestError(str(error)) from None
-    schema, shown = export.schema, None
+    route, schema, shown = _route(export, full_resolution), export.schema, None
     if schema.holds_images:
         ((item, outputs),) = route.predict([_read(content, route)], 1)
         shown = item.shown
@@ -37,10 +36,12 @@ def preview(export: "LoadedExport", content: bytes, *, full_resolution: bool = F
     headline, bars, _, explained = route.task.present(outputs)
     pictures = {} if shown is None else {"input": images.encode_quickly(shown)}
     for name, field in route.spatial.items():  # Their files are what `shardline predict` writes.
-        if field.is_overlaid:
-            pictures[f"{name} over the input"] = images.encode_quickly(field.draw(outputs[name], schema, shown))
-        pictures[name] = field.to_file(outputs[name], "output.png", schema)
         legend = field.legend(outputs[name], schema)
+        if field.is_overlaid:
+            drawn = field.draw(outputs[name], schema, shown)
+            drawn = overlays.with_legend(drawn, legend) if legends else drawn
+            pictures[f"{name} over the input"] = images.encode_quickly(drawn)
+        pictures[name] = field.to_file(outputs[name], "output.png", schema)
         bars += [Bar([own.name, f"{own.share:.1%} of the pixels"], own.share, own.colour) for own in legend]
     described = ([name, own.describe(outputs[name], schema)] for name, own in route.task.outputs.items())
     return {
@@ -49,6 +50,26 @@ def preview(export: "LoadedExport", content: bytes, *, full_resolution: bool = F
         "rows": [bar.cells for bar in bars] + [row for row in described if row[1] and row[0] not in explained],
         "bars": [{"share": bar.share if math.isfinite(bar.share) else 0, "colour": bar.colour} for bar in bars],
     }
+
+
+def predict_file(export: "LoadedExport", content: bytes, *, full_resolution: bool = False) -> dict[str, Any]:
+    """A row of `predictions`, as the signature `encoded` would give it, for a file of any format."""
+    if not export.schema.holds_images:
+        raise RequestError(
+            'This model takes numbers, not files. Send {"instances": ...} to /v1/models/default:predict.'
+        )
+    route = _route(export, full_resolution)
+    ((_, outputs),) = route.predict([_read(content, route)], 1)
+    for name, field in route.spatial.items():
+        outputs[f"{name}_bytes"] = field.to_file(outputs.pop(name), "output.png", export.schema)
+    return {name: rest.to_json(name, own) for name, own in outputs.items()}
+
+
+def _route(export: "LoadedExport", full_resolution: bool) -> Route:
+    try:
+        return Route(export, full_resolution=full_resolution, flag="full resolution from the request")
+    except InputError as error:
+        raise RequestError(str(error)) from None
 
 
 def _read(content: bytes, route: Route) -> Fitted:

@@ -31,6 +31,10 @@ def parse(body: bytes, signatures: Mapping[str, Mapping[str, Spec]]) -> Call:
     check_json(body)
     try:
         document = json.loads(body)
+    except UnicodeError:
+        raise RequestError(
+            "The body is neither JSON nor an image. Send a file with curl -F image=@photo.jpg."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise RequestError(f"The body is not JSON: {error}.") from None
     if not isinstance(document, dict) or ("instances" in document) == ("inputs" in document):

@@ -1,10 +1,11 @@
 """What to do next, the most pressing first."""
 
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pipeline.artifacts import evaluations
+from pipeline import tasks
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.artifacts.saved_run import checkpoint_steps
 from pipeline.preparation.data_warnings import SMALL_VAL
@@ -14,6 +15,7 @@ from pipeline.release.report.subjects import Subject
 
 MOST_FIXES = 3
 POOR_CALIBRATION = 0.1
+STEEP = 0.1
 
 
 class Step(NamedTuple):
@@ -79,11 +81,16 @@ def _improvements(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
     if result == "does not beat":
         text = "Don't rely on this model. Check that the examples are what you meant. If they are, train for longer:"
         yield Step(text, "data", _train_longer(subject))
-    if manifest := subject.dataset and subject.dataset.manifest:
-        if (leaks := len(manifest["leaks"])) and not manifest.get("leaks_are_left_out"):
-            yield Step(f"Remove the held-out images that are also in train ({leaks:,}): they flatter it.", "data")
-        if conflicts := len(manifest.get("conflicts", ())):
-            yield Step(f"Settle the images that have two different labels ({conflicts:,}).", "data")
+    manifest = subject.dataset.manifest if subject.dataset else {}
+    if (leaks := len(manifest.get("leaks", ()))) and not manifest.get("leaks_are_left_out"):
+        yield Step(f"Remove the held-out images that are also in train ({leaks:,}): they flatter it.", "data")
+    doubted = {
+        "labels that look wrong": subject.suspects.total if subject.suspects and result != "does not beat" else 0,
+        "images that have two labels": len(manifest.get("conflicts", ())),
+    }
+    if text := " and ".join(f"the {name} ({count:,})" for name, count in doubted.items() if count):
+        section = "suspects" if next(iter(doubted.values())) else "data"
+        yield Step(f"Review {text}, a key each, and train again:", section, commands.review(subject.root))
     if subject.outcome and (drifted := [row.aspect for row in subject.outcome.drift if row.has_drifted]):
         yield Step(f"Check that the data was meant to change in {', '.join(drifted).replace('_', ' ')}.", "drift")
     if result == "does not beat":
@@ -92,13 +99,13 @@ def _improvements(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
         yield Step("Hold examples out with data.val_fraction, to learn how it does on new ones.")
     elif result == "is within noise of" or _is_vague(evaluation, subject.deciding_metric):
         yield Step(f"Add examples: the {evaluation.examples:,} in {evaluation.split} leave the score in doubt.")
-    yield from _from_the_curve(subject, evaluation)
-    if (suspects := subject.read(evaluations.read_suspects, subject.folders.run)) and suspects.total:
-        yield Step(f"Check the labels that look wrong ({suspects.total:,}).", "suspects")
-    if (worst := evaluation.find_slice(evaluation.worst_slice)) and (metric := evaluation.slice_metric):
-        text = f"It does worst on {worst.name}, with {metric} {worst.show(metric)}."
-        hint = "That may be chance." if evaluation.may_be_chance(worst, metric) else "More such examples may help."
-        yield Step(f"{text} {hint}", "slices")
+    yield from [*_from_the_curve(subject, evaluation), *_from_the_loss(subject, evaluation)][:1]
+    for scored in subject.scored:
+        worst, metric = scored.find_slice(scored.worst_slice), scored.slice_metric
+        if worst and metric and not scored.may_be_chance(worst, metric):
+            text = f"It does worst on {worst.name}, with {metric} {worst.show(metric)} {scored.method}."
+            yield Step(f"{text} More such examples may help.", "slices")
+            break
     if evaluation.calibration and evaluation.calibration.error > POOR_CALIBRATION:
         yield Step("Don't take its probabilities at their word.", "calibration")
 
@@ -129,6 +136,19 @@ def _from_the_curve(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
         )
     elif earlier and evaluation.step == max(ranks) and own < min(earlier) - noise:
         yield Step("It was still improving at the end. Train for longer:", "training", _train_longer(subject))
+
+
+def _from_the_loss(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
+    """Sets the last quarter of training beside the one before. An adversarial model has no one `loss`."""
+    rows = subject.history.losses if subject.history else []
+    losses = [value for row in rows if (value := row["values"].get("loss")) is not None]
+    meaning, count = tasks.meaning(subject.metric), max(1, len(losses) // 4)
+    if len(losses) < 3 or (meaning and evaluation.metrics.get(subject.metric) == meaning.highest):
+        return
+    before, after = statistics.mean(losses[-2 * count : -count]), statistics.mean(losses[-count:])
+    if before - after > max(STEEP * abs(before), STEEP / 5 * abs(losses[0])):
+        text = f"The loss was still falling at the end, from {before:.3g} to {after:.3g}. Train for longer:"
+        yield Step(text, "training", _train_longer(subject))
 
 
 def _train_longer(subject: Subject) -> str | None:

@@ -47,7 +47,7 @@ class Album:
         return self._add(name, storage.read_bytes(path), LARGEST_SHEET)
 
     def _case(self, exhibit: Exhibit, schema: Schema) -> Case:
-        shown, legends = [], dict[str, overlays.Entry]()
+        shown, legends, masks = [], dict[str, overlays.Entry](), []
         for picture in exhibit.pictures:
             content, field = picture.content, schema.output(picture.kind)
             assert isinstance(field, Spatial)
@@ -55,7 +55,11 @@ class Album:
                 pixels, below = images.decode(content), images.decode(exhibit.pictures[0].content)
                 legends |= {entry.name: entry for entry in field.legend(pixels, schema)}
                 content = images.encode(field.draw(pixels, schema, below), "overlay.png")
+                masks += [pixels] * field.is_categorical
             shown.append(self._add(picture.role, content, LARGEST_THUMBNAIL))
+        if len(masks) == 2:
+            content = images.encode(overlays.errors(below, *masks), "errors.png")
+            shown.append(self._add("wrong pixels", content, LARGEST_THUMBNAIL))
         return Case(exhibit, shown, list(legends.values()))
 
     def _add(self, name: str, content: bytes, largest: int) -> Shown:

@@ -1,6 +1,7 @@
 """The report's commands. They hold all that they need, so that they work in any folder."""
 
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -16,9 +17,14 @@ END = "END_OF_CONFIG"
 
 
 def shardline(root: str, *words: str) -> str:
-    """By its whole path where the environment is not activated, as after deploy/local.sh."""
-    is_on_path = storage.is_remote(root) or shutil.which("shardline")
-    return shlex.join([*(["shardline"] if is_on_path else [sys.executable, "-m", "shardline"]), *words])
+    """By its whole path, since a new terminal has no environment activated. A bucket is read from other machines."""
+    script = shutil.which("shardline", path=os.path.dirname(sys.executable))
+    program = ["shardline"] if storage.is_remote(root) else [script] if script else [sys.executable, "-m", "shardline"]
+    return shlex.join([*program, *words])
+
+
+def review(root: str) -> str:
+    return shardline(root, "review", f"--root={root}")
 
 
 def serve(root: str) -> str:

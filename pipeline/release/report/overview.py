@@ -1,4 +1,4 @@
-"""Two of the first screen's questions: how good is the model, and is it being served?"""
+"""Two of the first screen's questions: how good is the model, and was it released?"""
 
 from typing import Literal, NamedTuple
 
@@ -7,6 +7,7 @@ from pipeline.artifacts import metric_text
 from pipeline.artifacts.evaluations import Evaluation
 from pipeline.release.report import subjects
 from pipeline.release.report.subjects import Subject
+from pipeline.sources.folders import some
 from pipeline.tasks.base import IDENTITY
 
 Tone = Literal["good", "warning", "bad", "plain"]
@@ -73,6 +74,12 @@ def quality(subject: Subject) -> Answer:
     sentences += _against_the_input(subject, evaluation)
     if (test := subject.closing_test) and metric in test.metrics:
         sentences.append(f"On the {test.examples:,} held-out test examples: {test.show(metric)}.")
+    if corrected := [
+        f"{own.corrected} in {'train' if own.folds else own.split}" for own in subject.scored if own.corrected
+    ]:
+        sentences.append(
+            f"Corrections: {'; '.join(corrected)}. Fixing only the labels that a model disputes flatters it."
+        )
     if result is None:
         return Answer("plain", "No baseline was measured", sentences)
     misses = [check for check in subject.outcome.checks if check.rule == "classes"] if subject.outcome else []
@@ -95,17 +102,18 @@ def serving(subject: Subject) -> Answer:
         )
     checks = outcome.checks if outcome else ()
     failures = [f"{check.text}." for check in checks if not check.passed]
+    if failures:
+        stays = f"Version {holders[-1]}, this same model from before, stays in service." if subject.is_served else ""
+        reasons = [*failures[:2], _whose_rule(subject), stays or _what_is_served(subject)]
+        return Answer("bad", "No: the gate refused it", reasons)
     if subject.is_served:
-        warnings = failures + [f"{check.text}." for check in checks if check.is_warning]
+        warnings = [f"{check.text}." for check in checks if check.is_warning]
         origin = versions[-1].lineage.get("copy_of")
         how = "The gate passed it" + (", with a warning:" if warnings else ".")
-        if origin or failures:
-            how = f"A rollback brought back version {origin}." if origin else "The gate would now refuse it:"
+        how = f"A rollback brought back version {origin}." if origin else how
         is_doubtful = warnings or origin or against_baseline(subject) == "does not beat"
         findings = warnings[:2] or [f"{check.text}." for check in checks if check.rule == "noise" and not origin][:1]
         return Answer("warning" if is_doubtful else "good", f"Yes, as version {holders[-1]}", [how, *findings])
-    if failures:
-        return Answer("bad", "No: the gate refused it", [*failures[:2], _what_is_served(subject)])
     if holders:
         is_withdrawn = any(own.lineage.get("withdraws") == subject.export["digest"] for own in versions)
         fate = "rolled back" if is_withdrawn else "replaced"
@@ -114,9 +122,24 @@ def serving(subject: Subject) -> Answer:
     return Answer("warning", "No", [reason, _what_is_served(subject)])
 
 
+def _whose_rule(subject: Subject) -> str:
+    rules = {check.rule for check in subject.outcome.checks if not check.passed} if subject.outcome else set()
+    if subject.config and not rules.isdisjoint(("threshold", "slice")):
+        limits = (
+            f"gate.{key}.{n}={v:g}"
+            for key in ("at_least", "at_most")
+            for n, v in getattr(subject.config.gate, key).items()
+        )
+        if text := some(limits):
+            return f"The threshold is your own, from this run's config: {text}."
+    return (
+        "The demand is your own, in operating_point." if "operating_point" in rules else "That is Shardline's own rule."
+    )
+
+
 def _what_is_served(subject: Subject) -> str:
     if not subject.versions:
-        return "Nothing is served."
+        return "No version is in service."
     number, _, lineage = subject.versions[-1]
     origin = f", a copy of version {lineage['copy_of']}," if "copy_of" in lineage else ""
     scores = subjects.of_version(lineage)

@@ -1,5 +1,7 @@
 """Puts the report's parts into one HTML file of bounded size."""
 
+import base64
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ from pipeline.files import storage
 from pipeline.formats import charts
 from pipeline.preparation import data_warnings
 from pipeline.preparation.summary import PREVIEW, SIBLINGS
-from pipeline.release.report import advice, curves, earlier, overview, searching, tables
+from pipeline.release.report import advice, commands, curves, earlier, overview, searching, tables
 from pipeline.release.report.album import Album
 from pipeline.release.report.subjects import Subject
 
@@ -21,6 +23,7 @@ MAX_ROWS = 1000
 # The rows of a table and the bytes of all images. The first that leaves the page small enough is taken.
 ALLOWANCES = ((MAX_ROWS, 3_200_000), (100, 2_400_000), (10, 500_000))
 LONGEST_TEXT = 600
+SCRIPT = Path(__file__).with_suffix(".js").read_text("utf-8")  # The page lets no other run.
 _SECTION = re.compile(r'<section id="(\w+)"[^>]*><h2>([^<]*)')  # For the list of contents.
 
 
@@ -59,7 +62,10 @@ def _parts(subject: Subject) -> dict[str, Any]:
         "is_unfinished": bool(subject.outcome and subject.outcome.status in overview.UNFINISHED),
         "data_warnings": list(data_warnings.find(subject.dataset)) if subject.dataset else [],
         "of_siblings": subject.dataset and data_warnings.of_siblings(subject.dataset),
-        "classes": tables.classes(subject),
+        "classes": [(own, tables.classes(subject, own)) for own in (evaluation, *subject.scored[1:])],
+        "review": commands.review(subject.root),
+        "script": SCRIPT,
+        "script_hash": base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode(),
         "formats": tables.formats(subject),
         "curve": curves.validation(subject),
         "losses": charts.of_losses(subject.history.losses if subject.history else []),
@@ -70,12 +76,13 @@ def _parts(subject: Subject) -> dict[str, Any]:
         "repeat": None if subject.is_only_searched else advice.repeat(subject),
     }
     if evaluation:
-        parts["metrics"], parts["slices"] = tables.metrics(subject, evaluation), tables.slices(subject, evaluation)
+        parts["metrics"] = tables.metrics(subject, evaluation)
+        parts["slices"] = [(own, tables.slices(subject, own)) for own in subject.scored if own.slices]
         parts["trade_offs"] = [
             charts.Chart(own.title, own.across, own.points, marked=own.marked, counts=False)
             for own in evaluation.curves
         ]
-        parts["confused"] = tables.confused(evaluation)
+        parts["confused"] = [(own, tables.confused(own)) for own in subject.scored if own.confused]
         parts["reliability"] = evaluation.calibration and curves.reliability(evaluation.calibration)
     return parts | {"steps": advice.next_steps(subject)}  # Last, when every corrupt file is known.
 
@@ -83,14 +90,15 @@ def _parts(subject: Subject) -> dict[str, Any]:
 def _pictures(subject: Subject, album: Album) -> dict[str, Any]:
     """In the order of their claim to the room that there is."""
     run, evaluation, dataset = subject.folders.run, subject.evaluation, subject.dataset
-    parts: dict[str, Any] = {"mistakes": None, "suspects": None, "sheets": []}
+    parts: dict[str, Any] = {"mistakes": [], "suspects": [], "sheets": []}
     if run and evaluation and subject.saved:
-        galleries = {
-            "mistakes": subject.read(evaluations.read_mistakes, run, evaluation.split),
-            "suspects": subject.read(evaluations.read_suspects, run),
-        }
-        for name, gallery in galleries.items():
-            parts[name] = gallery and {"total": gallery.total, "cases": album.cases(gallery, subject.saved.schema)}
+        schema = subject.saved.schema
+        for scored in subject.scored:
+            if (gallery := subject.read(evaluations.read_mistakes, run, scored.split)) and (
+                gallery.exhibits or scored.classes
+            ):
+                parts["mistakes"].append((scored, gallery.total, album.cases(gallery, schema)))
+        parts["suspects"] = subject.suspects and album.cases(subject.suspects, schema)
         parts["sheets"] = album.of_run(run)
     for name, file, title in (("siblings", SIBLINGS, "Siblings"), ("preview", PREVIEW, "Training examples")):
         path = dataset and storage.join(dataset.folder, file)

@@ -1,5 +1,6 @@
 """What a report is about: a root's last run and its versions, as far as the stored files tell."""
 
+import functools
 import posixpath
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from pipeline.dataset import Dataset
 from pipeline.files import storage
 from pipeline.release.registry import Registry
 from pipeline.release.stage_cache import StageCache
+from pipeline.sources import corrections
 
 Found = TypeVar("Found")
 
@@ -54,6 +56,21 @@ class Subject:
         except InputError as error:
             self.problems.append(str(error))
             return None
+
+    @functools.cached_property
+    def suspects(self) -> evaluations.Gallery | None:
+        """Without those that were reviewed since."""
+        found = self.read(evaluations.read_suspects, self.folders.run) if self.evaluation else None
+        if not (found and self.folders.run and (reviewed := corrections.reviewed(self.root))):
+            return found
+        rows = evaluations.read_table(storage.join(self.folders.run, evaluations.SUSPECTS))
+        total = found.total - sum(row.get("file") in reviewed for row in rows)
+        return evaluations.Gallery(total=total, exhibits=[own for own in found.exhibits if own.file not in reviewed])
+
+    @property
+    def scored(self) -> list[Evaluation]:
+        """What the gate judged, and the final test."""
+        return [own for own in (self.evaluation, self.closing_test) if own]
 
     @property
     def is_only_searched(self) -> bool:

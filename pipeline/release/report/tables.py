@@ -78,9 +78,9 @@ def slices(subject: Subject, evaluation: Evaluation) -> dict[str, Table]:
     }
 
 
-def classes(subject: Subject) -> Table:
+def classes(subject: Subject, evaluation: Evaluation | None) -> Table:
     """Each class's counts and scores, the weakest first."""
-    evaluation, statistics = subject.evaluation, subject.dataset.manifest["statistics"] if subject.dataset else {}
+    statistics = subject.dataset.manifest["statistics"] if subject.dataset else {}
     names, counts = _classes(subject), statistics.get("class_counts", {})
     splits = [split for split in (subject.dataset.splits if subject.dataset else ()) if split in counts]
     sizes_text = {name: Cell(" / ".join(f"{counts[split].get(name, 0):,}" for split in splits)) for name in names}

@@ -89,7 +89,7 @@ class SingleLabel(Classification):
 
     def summarize(self, outputs: Mapping[str, Any], chosen: list[str]) -> tuple[str, list[tuple[str, str]]]:
         probability = outputs["probabilities"][self.schema.classes.index(chosen[0])]
-        return chosen[0], [
+        return f"{chosen[0]} ({probability:.1%})", [
             ("class", UNSURE if outputs.get(UNSURE) else as_text(chosen[0])),
             ("probability", f"{probability:.6f}"),
         ]
@@ -165,4 +165,5 @@ class MultiLabel(Classification):
         return list(filter(None, texts)) if name == "class_names" else texts
 
     def summarize(self, outputs: Mapping[str, Any], chosen: list[str]) -> tuple[str, list[tuple[str, str]]]:
-        return " · ".join(chosen) or "No label fits", [("labels", escaped(json.dumps(chosen, ensure_ascii=False)))]
+        named = (f"{name} ({outputs['probabilities'][self.schema.classes.index(name)]:.1%})" for name in chosen)
+        return " · ".join(named) or "No label fits", [("labels", escaped(json.dumps(chosen, ensure_ascii=False)))]

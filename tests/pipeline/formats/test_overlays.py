@@ -14,8 +14,14 @@ NUMBERS = np.array([[2, 2], [0, masks.IGNORED]])
     [np.full((4, 6, 3), 100, np.uint8), np.full((4, 6, 1), 25700, np.uint16), np.full((4, 6, 1), 100 / 255)],
 )
 def test_classes_tint_the_picture_and_ignored_pixels_stay_bare(picture):
-    corners = np.array([[(50, 50, 150), (50, 50, 150)], [(150, 50, 50), (100, 100, 100)]])
-    np.testing.assert_array_equal(overlays.overlay(picture, NUMBERS, COLOURS), corners.repeat(2, 0).repeat(3, 1))
+    drawn = overlays.overlay(picture, NUMBERS, COLOURS)
+    assert drawn[::3, ::5].tolist() == [[[40, 40, 160], [40, 40, 160]], [[160, 40, 40], [100, 100, 100]]]
+    assert list(map(tuple, drawn[1:3, 0].tolist())) == [COLOURS[2], COLOURS[0]]  # Outlines have the legend's colours.
+
+
+def test_the_first_colours_are_far_apart():
+    colours = masks.palette()[:16].astype(int)
+    assert np.sort(np.abs(colours[:, None] - colours).max(axis=2))[:, 1].min() > 50
 
 
 def draw(picture, numbers, classes, colours=None):

@@ -69,7 +69,9 @@ def test_the_first_screen_gives_the_score_the_baseline_the_version_and_what_to_f
     assert "It beats the baseline 0.91 accuracy (0.84 to 0.95) on 100 val examples; higher is" in page["quality"]
     assert "Baseline: the majority class 0.5" in page["quality"]
     assert "Yes, as version 2" in page["verdict"]
-    assert re.search(r"also in train \(1\).*in class shares.*look wrong \(7\).*serve --export_dir", page["next"])
+    assert re.search(
+        r"also in train \(1\).*look wrong \(7\).*review --root.*in class shares.*serve --export", page["next"]
+    )
     assert "Higher is better. The share of examples that got the right class." in page["metrics"]
     assert "ground truth cat predicted dog" in page["mistakes"]
     assert "labelled dog suggested cat" in page["suspects"]
@@ -106,13 +108,18 @@ def test_a_model_of_pairs_is_set_beside_its_input_even_where_the_mean_picture_is
 def test_masks_are_shown_over_their_input_with_a_legend():
     numbers = np.uint8([[0, 2], [255, 2]]).repeat(16, 0).repeat(16, 1)
     pictures = [stored_picture("input", picture(0)), stored_picture("prediction", numbers, "mask")]
+    pictures.append(stored_picture("truth", numbers.T, "mask"))
     metrics = {"miou": 0.6, "iou/sky": 0.9, "iou/road": 0.3, "iou/car": None}
     scores = evaluation("miou", 0.6, metrics=metrics)
     store_run("a", scores, preset="masks", classes=("sky", "road", "car"), mistakes=gallery(pictures, 1))
     page = Page()
     shown = base64.b64decode(re.findall(r'base64,([^"]*)', page.markup["mistakes"])[1])
     np.testing.assert_array_equal(Image.open(io.BytesIO(shown)), overlays.overlay(picture(0), numbers))
-    assert "prediction car sky confidence" in page["mistakes"]
+    assert "prediction truth wrong pixels car sky confidence" in page["mistakes"]
+    marked = np.asarray(
+        Image.open(io.BytesIO(base64.b64decode(re.findall(r'base64,([^"]*)', page.markup["mistakes"])[3])))
+    )
+    assert (marked[8::16, 8::16, 0] != marked[8::16, 8::16, 1]).tolist() == [[False, False], [True, False]]
     assert "iou road 50 / 50 0.30 sky 50 / 50 0.90 car 50 / 50 undefined" in page["classes"]
 
 
@@ -143,7 +150,51 @@ def test_a_refusal_a_rollback_and_its_undoing():
     registry.roll_back(2)
     assert "Yes, as version 4" in Page()["verdict"]
     store_run("c", status="refused", checks=(PASSED, Check(False, "It is worse")))
-    assert "No: the gate refused it It is worse. Version 4" in Page()["verdict"]
+    assert "No: the gate refused it It is worse. That is Shardline's own rule. Version 4" in Page()["verdict"]
+
+
+def test_a_refusal_of_the_served_model_says_whose_threshold_it_missed():
+    store_run("a")
+    checks = (Check(False, "accuracy is 0.91, and must be at least 0.99", "threshold"),)
+    store_run("a", status="refused", checks=checks, overrides=["gate.at_least.accuracy=0.99"])
+    page = Page()
+    assert page.tones["verdict"] == "bad"
+    assert re.search("refused it.*your own.*gate.at_least.accuracy=0.99.*Version 1, this same model", page["verdict"])
+
+
+def test_test_is_shown_beside_val_and_one_example_gives_no_advice():
+    def one_slice(name, **more):
+        slices = [
+            {
+                "by": "class",
+                "value": name,
+                "examples": 1,
+                "metrics": {"accuracy": 0},
+                "intervals": {"accuracy": (0, 0.8)},
+            }
+        ]
+        return evaluation(slice_metric="accuracy", slices=slices, worst_slice=f"class={name}", **more)
+
+    run = str(store_run("a", one_slice("cat")))
+    test = one_slice("dog", split="test", corrected="3 relabelled", classes=of_classes(["dog", "cat"]).classes)
+    evaluations.write(run, test, [], gallery(truth="dog", prediction="wolf"), is_judged=False)
+    page = Page()
+    assert re.search("On test .* ground truth dog predicted wolf", page["mistakes"])
+    assert re.search(
+        "On val The worst is class=cat.*On test The worst is class=dog.*1 example. That may", page["slices"]
+    )
+    assert re.search("On test .* recall dog", page["classes"])
+    assert "3 relabelled in test" in page["quality"] and "worst" not in page["next"]
+
+
+@pytest.mark.parametrize(
+    ("losses", "is_advised"),
+    [((2, 1.5, 1.1, 0.8), True), ((2, 0.5, 0.4, 0.39), False), ((2, 0.1, 0.002, 0.001), False)],
+)
+def test_a_loss_that_still_falls_steeply_asks_for_more_steps(losses, is_advised):
+    run = store_run("a")
+    History(losses=[{"step": 50 * n, "values": {"loss": own}} for n, own in enumerate(losses, 1)]).save(str(run))
+    assert ("total_steps=600" in Page()["next"]) == is_advised
 
 
 def test_a_root_of_the_first_release_and_damaged_files_get_a_true_report():
@@ -221,7 +272,7 @@ def test_the_commands_work_when_pasted_and_the_report_follows_them(calls, monkey
     Path("mine.yaml").unlink()
     page = Page(root, refresh=False)
     assert "already served, as version 2" in paste(page.commands("repeat")[0])
-    assert shlex.split(page.commands("next")[-1])[:4] == [sys.executable, "-m", "shardline", "serve"]
+    assert shlex.split(page.commands("next")[-1])[0].startswith(os.path.dirname(sys.executable))
     paste(page.commands("runs")[0])
     page = Page(root, refresh=False)
     assert "No: it was rolled back" in page["verdict"]
@@ -268,8 +319,12 @@ def test_it_reads_on_a_phone_and_on_a_desk():
         for width in (320, 700, 1280):
             resize(page, width)
             assert layout_faults(page) == []
+        page.find_element("css selector", "#mistakes img").click()
+        assert page.find_element("css selector", "dialog img").rect["width"] > 600
         page.get(Path(report.refresh(storage.normalize("plain"))).as_uri())
         for width, height in ((375, 667), (1280, 600)):
             resize(page, width, height)
             first_step = page.find_element("css selector", "#next li").rect
             assert first_step["y"] + first_step["height"] < height
+        page.find_element("css selector", "#next button").click()
+        assert "shardline" in page.execute_script("return getSelection().toString()")

@@ -51,11 +51,11 @@ def test_the_gates_endings_a_rollback_and_cleaning(root, drawn):
 
 def test_a_run_that_diverges_fails_or_is_stopped_leaves_no_push_on_show(root, drawn, monkeypatch):
     pushed = outcomes.Outcome.load("root")
+    run("--source=nowhere").refused()
+    assert outcomes.Outcome.load("root").model_copy(update={"later_failure": None}) == pushed
+    assert all(words in Path("root/report.html").read_text() for words in ("nowhere", "Yes, as version 1"))
     run("--set=optimizers.main.learning_rate=1e30").refused(code=3)
     assert outcomes.Outcome.load("root").export is None
-    run("--source=nowhere").refused()
-    assert outcomes.Outcome.load("root").run is None
-    assert "nowhere" in outcomes.Outcome.load("root").verdict
     assert outcomes.Outcome.load(pushed.model_dir("root")) == pushed
 
     def stop(*_):
@@ -63,7 +63,7 @@ def test_a_run_that_diverges_fails_or_is_stopped_leaves_no_push_on_show(root, dr
 
     monkeypatch.setattr(processes, "run_module", stop)
     run(steps=60).refused(code=75)
-    assert drawn == ["running", "diverged", "failed", "running", "interrupted"]
+    assert drawn == ["pushed", "running", "diverged", "running", "interrupted"]
 
 
 def test_a_first_command_that_fails_leaves_nothing(calls):

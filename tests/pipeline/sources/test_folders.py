@@ -91,7 +91,7 @@ def test_files_pair_by_name_and_the_rest_are_listed_with_reasons():
     files |= {f"train/B/{name}.png": picture(50) for name in ("cut", "empty", "twice")}
     files |= {"train/A/cut.png": encoded(picture(0))[:80], "train/A/empty.png": b"", "train/A/0alone.png": picture(1)}
     files |= {"train/A/twice.png": picture(2), "train/A/twice.jpg": picture(3)}
-    assert "files were left out" in prepare(write("source", files), "--set=data.val_fraction=0").succeeded().text
+    assert "left out" in prepare(write("source", files), "--set=data.val_fraction=0").succeeded().text
     assert sorted(examples("train")) == sorted(names)
     assert all(np.array_equal(example["input"], example["target"]) for example in examples("train").values())
     reasons = {item["name"].removeprefix("train/A/"): item["reason"] for item in manifest()["rejected"]}
