@@ -7,21 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import timed
 from benchmarks.trial import Rows
+from pipeline import prepare
 from pipeline.artifacts import evaluations, places
 from pipeline.sources import index
 from shardline.reviewing.decisions import decide
 from shardline.reviewing.desk import Desk
+from trainer import task
 from trainer.kernels.runtime import load_tensorflow
 
-COUNTS = (10, 15, 20, 25, 30, 40, 50, 60, 80, 100, 130, 160, 200)
+COUNTS = (10, 15, 20, 25, 30, 40, 50, 60, 80, 100, 130)
 SHOWN = (10, 20, 40)
-SEEDS, POOL_SHARE, WANTED = 4, 0.8, 0.95
+SEEDS, POOL_SHARE, WANTED = 10, 0.8, 0.95
 
 
 def labels_needed(source: str) -> Rows:
-    """Each seed draws a pool from train. The scores on test are those of `shardline run`, averaged over the seeds."""
+    """Each seed draws a pool from train. The scores on test are those of `photos`, averaged over the seeds."""
     load_tensorflow()
     train, test = (sorted(Path(source, split).absolute().rglob("*.jpg")) for split in ("train", "test"))
     with tempfile.TemporaryDirectory() as folder:
@@ -59,8 +60,16 @@ def _as_asked(pool: list[Path], folder: Path) -> list[Path]:
 def _accuracy(labelled: list[Path], test: list[Path], folder: Path) -> float:
     rows = ([str(file), file.parent.name, file.parent.parent.name] for file in (*labelled, *test))
     (table := folder / index.NAME).write_bytes(index.to_csv(["file", "label", "split"], rows))
-    lenient = ["--set=gate.beat_baseline=false", "--set=gate.compare=false"]
-    timed("pipeline.run", ["--config=photos", f"--source={table}", f"--root={folder}/root", *lenient])
-    scored = evaluations.read(places.find_run(f"{folder}/root"), "test")
+    data_dir, model_dir = folder / "root" / places.DATA / ("0" * 12), folder / "model"
+    shutil.rmtree(model_dir, ignore_errors=True)
+    flags = ["--config=photos", f"--data_dir={data_dir}"]
+    # The stages of `shardline run` up to its score, in this process. The export would take three times as long.
+    codes = [prepare.main([*flags, f"--source={table}"])]
+    codes += [
+        task.main([*flags, f"--model_dir={model_dir}", *own])
+        for own in (["--mode=train"], ["--mode=eval", "--split=test"])
+    ]
+    assert not any(codes)
+    scored = evaluations.read(str(model_dir), "test")
     assert scored is not None
     return scored.metrics["accuracy"] or 0

@@ -18,9 +18,9 @@ _ANTIALIASED = "Pillow's `Image.Resampling.BILINEAR`, which is antialiased as `c
 _USE = """```python
 import numpy as np, tensorflow as tf
 {imports}
-model = tf.saved_model.load(".")
+loaded = tf.saved_model.load(".")
 {read}
-print(model.signatures["serving_default"]({call}))
+print(loaded.signatures["serving_default"]({call}))
 ```
 """
 LICENCES = {

@@ -28,7 +28,8 @@ LIKE_A_TYPO = 0.75
 def with_corrections(source: Source, folder: str) -> Source:
     """The source, with the corrections in `folder` that change a dataset, and the files outside it that they name."""
     table = Corrections.parse(corrections.read(folder), storage.join(folder, NAME))
-    rows = [row for row in {row["file"]: row for row in table.rows}.values() if row["action"] != CONFIRM]
+    latest = {(row["file"], row["checksum"]): row for row in table.rows}
+    rows = [row for row in latest.values() if row["action"] != CONFIRM]
     if not rows:
         return source
     own, listed_at, outside = {file.path for file in source.files}, time.time_ns(), list[SourceFile]()
@@ -41,7 +42,7 @@ def with_corrections(source: Source, folder: str) -> Source:
     matched = Matcher([*outside, *source.files], source.addresser()).match(rows)[0]
     outside = [file for file in outside if file.name in matched]
     said = [[row[name] for name in ("file", "label", "action", "checksum", "copies")] for row in rows]
-    digest = hashlib.sha256(json.dumps([source.digest, sorted(said), outside]).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps([source.digest, said, outside]).encode()).hexdigest()
     return dataclasses.replace(source, digest=digest, corrections=Corrections(tuple(rows)), outside=outside)
 
 

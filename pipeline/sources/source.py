@@ -68,7 +68,7 @@ def locate(config: Config, outputs: tuple[str, ...] = (), *, may_be_index: bool 
     name = config.data.source
     max_bytes = config.limits.max_unpacked_gigabytes * 1e9
     if not name:
-        raise InputError(f"The config {config.name} has no data of its own. Pass yours with --source=DIR.")
+        raise InputError(f"The config {config.name} has no data of its own. Pass yours with {flag('source')}=DIR.")
     if name in SYNTHETIC:
         return Source(name, [], name)
     if name in download.PUBLIC:

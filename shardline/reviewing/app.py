@@ -23,6 +23,7 @@ from shardline.reviewing.desk import Desk
 from shardline.reviewing.queues import Queues
 
 PAGE, NEIGHBOURS, LIKELIEST = 48, 6, 5
+LEAST_FOR_CHANCES = 30  # Fewer labels cannot calibrate a probability.
 LOOPBACK = ("127.0.0.1", "localhost")
 POLICY = "default-src 'self'; img-src 'self' data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
 
@@ -106,7 +107,8 @@ def create_app(desk: Desk) -> flask.Flask:
         queues = desk.queues()
         (row, item), fit, suggester = find(queues.catalog, key), queues.fit, queues.suggester
         group = np.flatnonzero(queues.catalog.groups == queues.catalog.groups[row]).tolist()
-        chances = fit.probabilities[row].tolist() if fit and suggester and suggester.is_ready[row] else []
+        is_known = suggester and suggester.is_ready[row] and queues.counts.total() >= LEAST_FOR_CHANCES
+        chances = fit.probabilities[row].tolist() if fit and is_known else []
         return {
             "card": queues.card(row),
             "path": queues.catalog.address(item.file.name),

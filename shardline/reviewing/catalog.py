@@ -65,6 +65,10 @@ class Catalog:
         self.run, self.dataset = _scored_run(root, config)
         if self.dataset and not self.dataset.schema.holds_images:
             raise InputError(f"{root} is not about images, so it has nothing to review.")
+        place = config.data.source or ""
+        if place.startswith("/") and not os.path.exists(place):
+            hint = "Put it back, or give its new place to `shardline run`." if self.run else "Check --unlabelled."
+            raise InputError(f"The images were to be in {place}, which does not exist. {hint}")
         source = with_corrections(locate(config, outputs=(root,)), root)
         contents = read_contents(source, config, self._scratch.name, corrects=False)
         self.classes, self.is_multi_label = contents.classes, contents.truth == "labels"

@@ -48,11 +48,13 @@ class Decisions:
         return old | said | self._identity(item)
 
     def with_changes(self, rows: Mapping[int, Row | None]) -> bytes:
-        """The file, in which every other row and column stays."""
-        replaced, names = {id(self.rows.get(place)) for place in rows}, {self.catalog.items[n].file for n in rows}
-        kept = (
-            row for row in self.table.rows if id(row) not in replaced and self.catalog.matcher.named(row) not in names
-        )
+        """The file, in which other files' rows stay, under the names that those have now."""
+        items, owners, kept = self.catalog.items, {id(row): place for place, row in self.rows.items()}, []
+        files = {items[place].file for place in rows}
+        for row in self.table.rows:
+            place, named = owners.get(id(row)), self.catalog.matcher.named(row)
+            if (named if place is None else items[place].file) not in files:
+                kept.append(row if place is None or not row["checksum"] else row | {"file": items[place].file.name})
         return self.table._replace(rows=(*kept, *filter(None, rows.values()))).to_csv()
 
     def _identity(self, item: Item) -> Row:

@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     from shardline.reviewing.vision import Vision
 
 POLL_SECONDS = 1
+GROWTH = 1.2  # While features come in, the suggester waits for this many times as many, and leaves them the cores.
 
 
 class Desk:
     _features: np.ndarray  # A row for each of the catalog's items.
-    _has_new_features: bool
+    embedded: int  # How many of them are filled,
+    _fitted: int  # and how many were when `_suggester` was made.
     _suggester: Suggester | None
     _queues: Queues | None
     _named: list[str]  # The classes that `_queues` knows.
@@ -57,8 +59,8 @@ class Desk:
         """As of now. They are worked out again only after a change."""
         with self._lock:
             content, old = corrections.read(self.root), self._queues
-            if self._has_new_features:
-                self._has_new_features, catalog = False, self.catalog
+            if self.embedded > self._fitted * (GROWTH if self.is_embedding else 1):
+                self._fitted, catalog = self.embedded, self.catalog
                 is_trained = np.array([bool(item.stored) and item.split == "train" for item in catalog.items])
                 self._suggester = Suggester(self._features, catalog.groups, is_trained)
             if old and (old.decisions.content, old.suggester, self._named) == (
@@ -107,8 +109,8 @@ class Desk:
                 if rows and not self._features.size:
                     self._features = np.zeros((len(self.catalog.items), features.shape[1]), np.float32)
                 if rows:
-                    self._features[rows], self._has_new_features = features, True
-                self.embedded = (done := done + len(rows))
+                    self._features[rows] = features
+                self.embedded = max(self.embedded, done := done + len(rows))
             while self._is_training:  # It gets every core.
                 time.sleep(POLL_SECONDS)
             if self.retraining is not retraining:  # The rest can wait until its run is shown.
@@ -145,8 +147,7 @@ class Desk:
         trained = Decisions(catalog, corrections.read(catalog.dataset.folder) if catalog.dataset else b"").labels
         with self._lock:
             self.catalog, self._trained, self.problem, self._named = catalog, trained, "", []
-            self._features, self._has_new_features = np.zeros(0, np.float32), False
-            self.embedded, self.is_embedding = 0, True
+            self._features, self.embedded, self._fitted, self.is_embedding = np.zeros(0, np.float32), 0, 0, True
             self._suggester = self._queues = self.vision = None
 
 

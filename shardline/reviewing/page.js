@@ -283,7 +283,7 @@ function drawFocus(card) {
       const swatch = colour => colour && make("span", {style: `color: ${colour}`}, "■ ");
       if (views.shown === shown) {
         views.append(...pictures.map(([title, source]) => figureOf(title, source, picture(source, title))));
-        byId("legend").replaceChildren(...rows.map((cells, row) => make("span", {}, swatch(bars[row]?.colour), cells.join(" "))));
+        byId("legend").replaceChildren(...rows.map((cells, row) => make("span", {}, swatch(bars[row]?.colour), cells.join(": "))));
       }
     }
     views.asking = null;

@@ -11,7 +11,7 @@ INTERCEPT = 0.1  # It is small, since the first few labels say little of how com
 FOLDS = 10
 SCALES = np.geomspace(3, 30, 9)  # From ridge scores to logits.
 WRONG_SHARE = 0.03  # The prior, that a label is wrong.
-PLANNED, CANDIDATES, KERNEL_WIDTH = 16, 1500, 0.3
+PLANNED, CANDIDATES, KERNEL_WIDTH = 16, 1500, 0.5
 NEIGHBOURS, FAMILIAR_SHARE = 3, 0.99
 
 
@@ -69,7 +69,7 @@ class Suggester:
         likeness, covered = likeness[:, : len(pool)], likeness[:, len(pool) :].max(axis=1, initial=0)
         chosen: list[int] = []
         for _ in range(min(PLANNED, len(pool))):
-            gains = np.maximum(likeness - covered, 0) @ doubts[pool].astype(np.float32)
+            gains = np.maximum(likeness - covered, 0) @ np.sqrt(doubts[pool], dtype=np.float32)
             gains[chosen] = -1
             chosen.append(int(gains.argmax()))
             covered = np.maximum(covered, likeness[chosen[-1]])

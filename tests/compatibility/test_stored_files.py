@@ -9,6 +9,8 @@ import pytest
 from configs.loader import flatten, load_config
 from pipeline.artifacts import searches
 from pipeline.dataset import Dataset, read_examples
+from shardline.reviewing.decisions import decide
+from shardline.reviewing.desk import Desk
 from tests.compatibility.projects import RELEASES
 from tests.support.commands import call, run_here, snapshot, task
 from tests.support.tiny import assert_close, state
@@ -78,6 +80,14 @@ def test_a_root_is_served_reported_and_rolled_back_and_the_withdrawn_model_stays
     said = call("pipeline.run", *RUN, "--train_steps=8").succeeded().text
     assert "rolled back" in said and "--rollback_to=2" in said
     assert (len(list(Path("root/model").iterdir())), Path("root/serving/4").exists()) == (1, False)
+
+
+def test_a_root_is_reviewed_and_its_corrections_are_applied():
+    desk = Desk(str(Path("root").absolute()), None, None, ())
+    desk.add_features()
+    assert all(item.stored for item in desk.catalog.items) and desk.queues().suggested(0)
+    decide(desk.catalog, {0: ("exclude", ())})
+    assert "Corrections applied: 1" in call("pipeline.run", *RUN, "--train_steps=2").text
 
 
 @since_searches

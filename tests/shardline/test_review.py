@@ -141,6 +141,16 @@ def test_decisions_are_stored_at_once_shared_and_undone(root):
     assert Path("root/corrections.csv").read_text() == "broken,by,hand\n"
 
 
+def test_a_decision_outlives_a_renumbering_of_the_files(trained):
+    write("flat", {f"{n}.jpg": tinted(n, "red") for n in range(3)})
+    own = ("root", "flat", [f"model.backbone={trained}/backbone", "data.size=32"])
+    Page(*own).decide("0.jpg", "label", "first")
+    Path("flat/0.jpg").rename("flat/9.jpg")
+    Path("flat/1.jpg").rename("flat/0.jpg")
+    Page(*own).decide("0.jpg", "label", "second")
+    assert saved() == {"9.jpg": ("add", "first"), "0.jpg": ("add", "second")}
+
+
 def test_it_answers_only_its_own_page_and_only_about_its_images(root):
     page = Page()
     body = {"decisions": [{"key": page.key("train/red/1.jpg"), "action": "exclude"}]}

@@ -142,7 +142,7 @@ def _from_the_loss(subject: Subject, evaluation: Evaluation) -> Iterator[Step]:
     """Sets the last quarter of training beside the one before. An adversarial model has no one `loss`."""
     rows = subject.history.losses if subject.history else []
     losses = [value for row in rows if (value := row["values"].get("loss")) is not None]
-    meaning, count = tasks.meaning(subject.metric), max(1, len(losses) // 4)
+    meaning, count = tasks.meaning(subject.metric), round(len(losses) / 4)
     if len(losses) < 3 or (meaning and evaluation.metrics.get(subject.metric) == meaning.highest):
         return
     before, after = statistics.mean(losses[-2 * count : -count]), statistics.mean(losses[-count:])

@@ -76,7 +76,7 @@ def test_a_mask_is_a_palette_png_at_its_inputs_size_with_an_overlay():
     np.testing.assert_array_equal(Image.open("out/x/a.png"), NUMBERS)
     np.testing.assert_array_equal(Image.open("out/x/a.png").convert("RGB"), BANDS)
     overlay = np.asarray(Image.open("out/overlays/b.png"))
-    np.testing.assert_allclose(overlay[:9, :9], YELLOW / 2 + (100, 0, 0), atol=0.5)
+    np.testing.assert_allclose(overlay[:9, :9], np.full((9, 9, 3), (198, 78, 78)))
     assert [(overlay[9:] == colour).all(axis=2).any() for colour in COLOURS] == [True, False, False]  # The legend.
     pictures, cells = shown(export, BANDS)
     np.testing.assert_array_equal(pictures["mask"], NUMBERS)
