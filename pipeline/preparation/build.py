@@ -101,7 +101,7 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
     with storage.scratch_folder(shared) as scratch:
         workers = Workers(beam_options, scratch, shared, "--data_dir")
         contents = read_contents(source, config, scratch)
-        if contents.unlabelled and not (contents.examples or contents.rejected):
+        if contents.unlabelled and not (contents.examples or contents.blocks or contents.rejected):
             raise InputError(f"No image in {source.name} has a label. Give them some with `shardline review`.")
         manifest.check_losses(contents.rejected, len(contents.examples), config)
         _check_public_counts(source, contents)

@@ -102,6 +102,8 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
             raise InputError(f"{NAME} gives {name} a label, but {data.kind} can only be excluded. Remove that row.")
         given = wanted[name]
         if name not in examples:
+            if contents.blocks:
+                raise InputError(f"{NAME} adds {name}, but a source of arrays takes no files. Remove that row.")
             own = "/".join(name_parts(by_name[name]))
             ids.add(own := plain_text(name) if own in ids else own)
             examples[name], corrected["train", own] = FileExample(own, "train", (by_name[name],)), ADD

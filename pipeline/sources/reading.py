@@ -39,9 +39,7 @@ def read_contents(source: Source, config: Config, scratch: str, *, corrects: boo
         start = "" if is_folder else source.addresser()("")
         raise InputError(f"{error}{told}{index.advice(survey, source.name if is_folder else '', start)}") from None
     survey.findings.clear()  # They refer to the survey, which would keep every table alive.
-    if (
-        corrects and source.corrections.rows and (contents.examples or contents.unlabelled)
-    ):  # Arrays are corrected once read.
+    if corrects and source.corrections.rows and not contents.blocks:  # Arrays are corrected once they are read.
         contents = correcting.apply(contents, source, config.data)
     return dataclasses.replace(contents, streamed=survey.streamed)
 

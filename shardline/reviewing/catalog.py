@@ -78,8 +78,10 @@ class Catalog:
             for own in contents.examples
             if own.files[0].name not in unreadable
         ]
-        if not (contents.examples or contents.unlabelled):
-            self.items = list(self._rows_of_arrays())
+        if contents.blocks:
+            if unlabelled:
+                raise InputError(f"{source.name} holds arrays, which no file can join. Leave --unlabelled out.")
+            self.items, contents.unlabelled = list(self._rows_of_arrays()), []
         known = {file.path for example in contents.examples for file in example.files}
         for file in [*contents.unlabelled, *source.outside, *_images_in(unlabelled, source, config, root)]:
             if file.path not in known:
@@ -87,7 +89,8 @@ class Catalog:
                 self.items.append(Item(FileExample(file.name, UNLABELLED, (file,)), None, UNLABELLED))
         self.schema = self.dataset.schema if self.dataset else self._fitted_schema()
         self.task: Task = tasks.find(self.schema)
-        self.has_labels = not self.task.truth_type.is_spatial
+        task = tasks.of_model(config.model.name) or self.task  # An autoencoder's source has labels, which it ignores.
+        self.has_labels = task.predicts_classes and not task.truth_type.is_spatial
         self.address = source.addresser()
         self.matcher = Matcher((item.file for item in self.items), self.address)
         self.row_of = {item.key: row for row, item in enumerate(self.items)}

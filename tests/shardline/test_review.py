@@ -269,8 +269,13 @@ def test_from_nothing_with_a_root_in_a_bucket(name, cloud, trained):
         for width in (320, 1280):
             resize(page, width)
             assert layout_faults(page) == []
-        press(page, "a", "\n")
+        press(page, "a", "\ue007")  # Enter
         wait_for(page, "#count", "Nothing is left")
+        if name == "chromium":
+            page.find_element("id", "train").click()
+            wait_for(page, "#training strong:nth-child(2)", "")
+            assert "Released as version 1" in texts(page, "#training")[0]
+            assert own.desk.follow_runs() and all(item.stored for item in own.desk.catalog.items)
     assert len(found := saved(root)) == 30 and all(label in file for file, (_, label) in found.items())
 
 

@@ -96,6 +96,6 @@ def wait_for(page, selector, text):
     from selenium.webdriver.support.wait import WebDriverWait
 
     script = "return [...document.querySelectorAll(arguments[0])].some(e => e.textContent.includes(arguments[1]))"
-    WebDriverWait(page, int(os.environ.get("WW", 200)), 0.1).until(
+    WebDriverWait(page, 200, 0.1).until(
         lambda _: page.execute_script(script, selector, text)
     )
