@@ -96,6 +96,4 @@ def wait_for(page, selector, text):
     from selenium.webdriver.support.wait import WebDriverWait
 
     script = "return [...document.querySelectorAll(arguments[0])].some(e => e.textContent.includes(arguments[1]))"
-    WebDriverWait(page, 200, 0.1).until(
-        lambda _: page.execute_script(script, selector, text)
-    )
+    WebDriverWait(page, 200, 0.1).until(lambda _: page.execute_script(script, selector, text))

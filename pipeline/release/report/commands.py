@@ -38,7 +38,7 @@ def roll_back(root: str, number: int) -> str:
 def run(
     root: str, config: Config, flags: Sequence[str], changes: Mapping[str, Any] | None = None, directory: str = ""
 ) -> str:
-    """One line for a preset. Any other config is written out, since its file may be gone or changed by now."""
+    """One line from a preset. Any other config is written out, since its file may be gone or changed by now."""
     overrides = [f"{key}={json.dumps(value)}" for key, value in (changes or {}).items()]
     config, ending = build_config(config.model_dump(mode="json"), overrides), [f"--root={root}", *flags]
     words = as_preset(config)

@@ -167,7 +167,7 @@ def test_the_report_is_whole_and_names_stay_text_and_the_served_model_is_scored_
         assert page.title == "fast_convnet: Shardline report"
         assert len(page.find_elements("css selector", "#samples img, #data img, #training svg")) == 3
         assert layout_faults(page) == []
-        assert f"source: {os.path.abspath('my photos')}" in page.find_element("id", "command").text.replace("'", "")
+        assert f"--source={os.path.abspath('my photos')}" in page.find_element("id", "command").text.replace("'", "")
     assert all(
         part in text
         for part in (f"train/red/{HOSTILE}.png", f"\n{HOSTILE} 7 / 7 ", "Version 1's export", "as version 2")
