@@ -43,6 +43,10 @@ class TooLargeError(InputError):
     """One file is past the limit on pixels."""
 
 
+def is_named_like_image(name: str) -> bool:
+    return posixpath.splitext(name)[1].lower() in SUFFIXES
+
+
 def looks_like_image(head: bytes) -> bool:
     """Judges by the first 16 bytes, for files whose extension says nothing."""
     signatures = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", *TIFF_SIGNATURES)

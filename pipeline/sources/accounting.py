@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Callable
 
 from configs.sections.layout import Layout
-from pipeline.formats.recognition import SUFFIXES
+from pipeline.formats.recognition import is_named_like_image
 from pipeline.sources.file_lists import PictureIndex
 from pipeline.sources.folders import name_parts, plain_text, some
 from pipeline.sources.items import Contents, SourceFile
@@ -35,9 +35,7 @@ def excluder(data: Layout, start: str = "") -> Callable[[str], bool]:
     if not (data.include or data.exclude):
         return lambda name: False
     included, excluded = _matcher(data.include or ("*",)), _matcher(data.exclude or ())
-    return lambda name: (
-        excluded(name.removeprefix(start)) or (posixpath.splitext(name)[1].lower() in SUFFIXES and not included(name))
-    )
+    return lambda name: excluded(name.removeprefix(start)) or (is_named_like_image(name) and not included(name))
 
 
 def leave_out(survey: Survey) -> None:

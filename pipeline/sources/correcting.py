@@ -14,7 +14,7 @@ from configs.errors import InputError
 from configs.schema import Data
 from pipeline import tasks
 from pipeline.files import checksums, storage
-from pipeline.formats.recognition import SUFFIXES
+from pipeline.formats.recognition import is_named_like_image
 from pipeline.sources import corrections
 from pipeline.sources.corrections import ADD, CONFIRM, EXCLUDE, NAME, RELABEL, Corrections, Matcher, Row
 from pipeline.sources.folders import name_parts, plain_text, some
@@ -35,7 +35,7 @@ def with_corrections(source: Source, folder: str) -> Source:
     own, listed_at, outside = {file.path for file in source.files}, time.time_ns(), list[SourceFile]()
     paths = (row["file"] for row in rows if re.match("/|gs://", row["file"]) and row["file"] not in own)
     for place in sorted(set(map(posixpath.dirname, paths))):  # All of a folder, since a file may have a new name.
-        entries = [entry for entry in storage.list_files(place, recursive=False) if _is_image(entry.name)]
+        entries = [entry for entry in storage.list_files(place, recursive=False) if is_named_like_image(entry.name)]
         names = [storage.join(place, entry.name) for entry in entries]
         found = map(SourceFile, names, names, checksums.of_entries(place, entries, names, listed_at))
         outside += [file for file in found if file.path not in own]
@@ -85,7 +85,7 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
     """Also says, in `corrected` and `notes`, what was applied and what could not be."""
     is_spatial, was = tasks.of_kind(data.kind).truth_type.is_spatial, contents.classes
     examples = {file_of(example).name: example for example in contents.examples}
-    files = [file for file in source.files if _is_image(file.name) and file.checksum != EXCLUDED]
+    files = [file for file in source.files if is_named_like_image(file.name) and file.checksum != EXCLUDED]
     files += [*source.outside, *contents.unlabelled, *map(file_of, contents.examples)]
     matcher, by_name = Matcher(files, source.addresser()), {file.name: file for file in files}
     found, lost = matcher.match(source.corrections.rows)
@@ -161,7 +161,3 @@ def _of_lost(rows: list[Row], matcher: Matcher, names: Iterable[str], data: Data
         "that are gone": [row["file"] for row in gone],
     }
     return [f"Rows of {NAME} are not applied to files {why}: {some(own, 10)}." for why, own in notes.items() if own]
-
-
-def _is_image(name: str) -> bool:
-    return posixpath.splitext(name)[1].lower() in SUFFIXES

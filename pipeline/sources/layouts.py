@@ -74,8 +74,8 @@ def examine(survey: Survey) -> None:
 def read_layout(survey: Survey, source_name: str, has_other_labels: bool = False) -> Contents:
     """With `has_other_labels`, from corrections, a source may hold nothing but images."""
     examine(survey)
-    is_bare = not (any(own.read for own in survey.findings.values()) or survey.used or accounting.unused(survey))
-    if has_other_labels and is_bare and survey.pictures and UNLABELLED in _allowed(survey):
+    is_bare = has_other_labels and not (any(own.read for own in survey.findings.values()) or survey.used)
+    if is_bare and survey.pictures and UNLABELLED in _allowed(survey) and not accounting.unused(survey):
         survey.findings[UNLABELLED] = _unlabelled(survey)
     fits = {name: finding.read for name, finding in survey.findings.items() if finding.read}
     if len(fits) > 1:

@@ -202,7 +202,7 @@ def _state(desk: Desk, queues: Queues) -> dict[str, Any]:
         "has_labels": catalog.has_labels,
         "is_multi_label": queues.is_multi_label,
         "is_trained": bool(catalog.run),
-        "untrained": desk.count_untrained(queues.decisions),
+        "untrained": queues.untrained,
         "embedded": [desk.embedded, len(catalog.items)] if desk.is_embedding and not desk.problem else None,
         "notes": [*filter(None, [desk.problem]), *notes],
         "training": desk.retraining and desk.retraining.status,

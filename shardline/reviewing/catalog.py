@@ -18,7 +18,7 @@ from pipeline.artifacts.saved_run import SavedRun
 from pipeline.dataset import Dataset
 from pipeline.files import content_cache, storage
 from pipeline.formats.cells import as_text
-from pipeline.formats.recognition import SUFFIXES
+from pipeline.formats.recognition import is_named_like_image
 from pipeline.preparation import converting, leaks, viewing
 from pipeline.schema import RUN, Schema
 from pipeline.sources.correcting import file_of, with_corrections
@@ -182,7 +182,7 @@ def _images_in(folder: str | None, source: Source, config: Config, root: str) ->
         raise InputError(f"--unlabelled needs a folder of images, and {folder} is none. Check the path, or unpack it.")
     found = locate(config.with_data(source=folder, include=None, exclude=None), outputs=(root,)).files
     own = {file.path: file for file in source.files}
-    images = [file for file in found if posixpath.splitext(file.name)[1].lower() in SUFFIXES]
+    images = [file for file in found if is_named_like_image(file.name)]
     if not images:
         raise InputError(f"{folder} holds no images. Check --unlabelled.")
     return [own.get(file.path) or file._replace(name=file.path) for file in images]

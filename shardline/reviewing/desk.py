@@ -70,12 +70,12 @@ class Desk:
             ):
                 return old
             decisions = old.decisions if old and old.decisions.content == content else Decisions(self.catalog, content)
-            self._queues = Queues(decisions, self.named_classes, self._suggester, self.count_untrained(decisions) > 0)
+            self._queues = Queues(decisions, self.named_classes, self._suggester, self._count_untrained(decisions))
             self.named_classes = self._queues.classes[len(self.catalog.classes) :]
             self._named = list(self.named_classes)
             return self._queues
 
-    def count_untrained(self, decisions: Decisions) -> int:
+    def _count_untrained(self, decisions: Decisions) -> int:
         """How many images have other labels than the run had."""
         return sum(
             (own is None) != (was is None) or set(own or ()) != set(was or ())

@@ -17,9 +17,10 @@ LEAST_NEW_SUSPECT = 0.5
 
 
 class Queues:
-    """`has_news` says that the labels differ from the run's. Until then its own suspects and suggestions stand."""
+    """`untrained` counts the labels that differ from the run's. With none, its own suspects and suggestions stand."""
 
-    def __init__(self, decisions: Decisions, named: Sequence[str], suggester: Suggester | None, has_news: bool) -> None:
+    def __init__(self, decisions: Decisions, named: Sequence[str], suggester: Suggester | None, untrained: int) -> None:
+        self.untrained = untrained
         self.decisions, self.catalog, self.suggester = decisions, decisions.catalog, suggester
         self.items, self.labels = self.catalog.items, decisions.labels
         self.counts = collections.Counter(name for own in self.labels for name in own or ())
@@ -40,7 +41,7 @@ class Queues:
         self._doubts, self._chances = np.ones(len(self.items)), None
         if self.fit and suggester:
             self._doubts = suggestions.doubts(self.fit.probabilities, self.is_multi_label)
-            if has_news:
+            if untrained:
                 chances = suggestions.chance_wrong(self.fit.probabilities, truth, self.is_multi_label)
                 self._chances = chances * (suggester.is_ready & self._is_labelled)
 

@@ -69,10 +69,11 @@ def write_suspects(task: Task, kept: Mapping[str, Arrays], dataset: Dataset, mod
     shown = [*{groups[own.row]: own for own in reversed(found)}.values()]  # One of each group.
     shown, exhibits = sorted(shown, key=lambda own: -own.score)[:EXHIBITS], []
     examples = {s: dataset.fetch(s, (spots[own.row][1] for own in shown if spots[own.row][0] == s)) for s in kept}
+    sizes = {split: _sizes(dataset, split) for split in kept if examples[split]}
     for score, place, label, suggested in shown:
         split, row = spots[place]
         told: dict[str, Any] = {"truth": label, "prediction": suggested, **cells(split, row)}
-        pictures = _stored(examples[split][row], dataset, _sizes(dataset, split)[row])
+        pictures = _stored(examples[split][row], dataset, sizes[split][row])
         exhibits.append(Exhibit(measure="score", value=score, pictures=pictures, **told))
 
     rows = (own._asdict() | cells(*spots[own.row]) for own in found)
