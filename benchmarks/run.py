@@ -43,6 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags.DEFINE_string(
         "other_python", None, "A Python with the other TensorFlow stack, to time beside this one.", values
     )
+    flags.DEFINE_string("anomalib_python", None, "A Python with anomalib, for `anomalies`.", values)
     usage = f"{__doc__}\nNames: {', '.join(BENCHMARKS)}. Default: all.\n"
     return command.run_command(_run, values, arguments, usage=usage, keep_unknown=True)
 
@@ -55,7 +56,8 @@ def _run(values: flags.FlagValues, names: list[str]) -> None:
     if values.other_python and not shutil.which(values.other_python):
         raise InputError(f"--other_python={values.other_python} does not run. Name the python in another environment.")
     folder = os.path.abspath(values.output_dir)
-    bench, machine = Bench(folder, values.sources_dir, values.scale, values.use_tpu, values.other_python), _machine()
+    pythons = values.other_python, values.anomalib_python
+    bench, machine = Bench(folder, values.sources_dir, values.scale, values.use_tpu, *pythons), _machine()
     for name in names or BENCHMARKS:
         benchmark = BENCHMARKS[name](bench)
         samples, problems = _measure(benchmark, values.rounds)

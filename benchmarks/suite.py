@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import commands
+from benchmarks import commands, inspection
 from benchmarks.data import draw_photos
 from benchmarks.trial import Trial
 from configs.errors import InputError
@@ -44,6 +44,7 @@ class Bench:
     scale: int
     use_tpu: bool
     other_python: str | None = None
+    anomalib_python: str | None = None
 
     def source(self, preset: str) -> str | None:
         """A local copy of the preset's public source, or None to download it."""
@@ -259,6 +260,21 @@ def _labelling(bench: Bench) -> Benchmark:
     return Benchmark("Labels that reach 95% on the flowers' test split", [trial], "random")
 
 
+def _anomalies(bench: Bench) -> Benchmark:
+    trials = []
+    for name in ("bottle", "cookies", "tiles"):
+        table = inspection.write_index(name, bench.folder_of(name), f"{bench.work_dir}/sources")
+        trials.append(Trial("inspection:anomaly", {"row": f"{name}, Shardline", "table": table}))
+        peer = {"row": f"{name}, PatchCore", "table": table, "python": bench.anomalib_python}
+        trials += [Trial("inspection:patchcore", peer)] * bool(bench.anomalib_python)
+    return Benchmark("Anomalies, beside anomalib", trials)
+
+
+def _regression(bench: Bench) -> Benchmark:
+    trial = Trial("inspection:solar_cells", {"source": bench.folder_of("elpv"), "draws": 4})
+    return Benchmark("Regression from 400 solar cells", [trial])
+
+
 def _demo(bench: Bench) -> Benchmark:
     return Benchmark("The demo, the whole command", [Trial("commands:run", {"row": "Shardline", "flags": []})])
 
@@ -302,6 +318,8 @@ BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     "siblings": _siblings,
     "suspects": _suspects,
     "labelling": _labelling,
+    "anomalies": _anomalies,
+    "regression": _regression,
     "demo": _demo,
     "backbone": _backbone,
     "augmentation": _augmentation,

@@ -44,7 +44,7 @@ config:
     split_column: null, group_column: null, input_folder: null, target_folder: null, input_affix: null,
     target_affix: null, image_key: null, label_key: null, include: null, exclude: null, class_depth: null,
     presence_column: null, uncertain_flags: null, numbers_as_classes: false, mask_values: null, mask_frame: null,
-    missing_masks: null, several_masks: null, background: white, levels: false}
+    missing_masks: null, several_masks: null, good_classes: null, decimal_mark: null, background: white, levels: false}
   limits: {max_megapixels: 120, max_unpacked_gigabytes: 100, max_rejected_share: 0.2}
   augment: {
     crop_area: 1, crop_aspect: 1.3333333333333333, enlarge: 1, flip_horizontal: false, flip_vertical: false,
@@ -59,7 +59,7 @@ config:
   evaluate: {
     batch_per_replica: 16, closing_test: false, test_time_augmentation: none, kid: false,
     kid_backbone: facebook/dinov2-small, kid_examples: 1000}
-  operating_point: {least_recall: {}, least_precision: null}
+  operating_point: {least_recall: {}, least_precision: null, false_alarm_rate: null}
   export: {checkpoint: last, formats: [saved_model], tvm_cpu: generic}
   gate: {at_least: {}, at_most: {}, compare: true, tolerance: 0.02, beat_baseline: false}
 optimizer: {

@@ -35,14 +35,14 @@ class Shard:
 
 
 class Dataset:
-    is_cross_validated = False  # Then val is train again, to be predicted out of fold. See `seen_by`.
+    is_cross_validated = False  # Then val starts with train again, to be predicted out of fold. See `seen_by`.
 
     def __init__(self, folder: str, manifest: dict[str, Any]) -> None:
         self.folder = folder
         self.manifest = manifest
         try:
             self.schema = Schema.from_json(migrations.manifest_schema(manifest))
-            self.splits = {
+            self.splits = self._stored = {
                 split: [
                     Shard(storage.join(folder, s["path"]), s["examples"], s["bytes"], s["sha256"], s["md5"])
                     for s in entry["shards"]
@@ -75,7 +75,7 @@ class Dataset:
         Runs resume by it, so it must give a stored dataset the same digest in every release.
         """
         schema = self.schema
-        hashes = {split: [shard.sha256 for shard in self.splits[split]] for split in self.stored_splits}
+        hashes = {split: [shard.sha256 for shard in own] for split, own in self._stored.items()}
         parts: list[Any] = [hashes, schema.classes]
         is_plain = schema.storage == "raw" and schema.fit == "stretch" and not schema.levels
         if not is_plain or {"mask", "labels"} & {*schema.kinds.values()}:
@@ -83,19 +83,24 @@ class Dataset:
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
     def seen_by(self, model: ModelSettings) -> "Dataset":
-        """Where there is no val, a model that cross-validates is scored on every training example in its place."""
-        if not model.fold_count or "val" in self.splits:
+        """A model that cross-validates is scored on every training example, unless val was meant to replace that."""
+        if not (model.fold_count and self.manifest.get("cross_validated", "val" not in self._stored)):
             return self
-        view = copy.copy(self)
-        view.splits, view.is_cross_validated = {**self.splits, "val": self.splits["train"]}, True
+        view, val = copy.copy(self), self._stored["train"] + self._stored.get("val", [])
+        view.splits, view.is_cross_validated = {**self._stored, "val": val}, True
         return view
 
-    def stored_as(self, split: str) -> str:
-        return "train" if split == "val" and self.is_cross_validated else split
-
     @property
-    def stored_splits(self) -> list[str]:
-        return [split for split in self.splits if self.stored_as(split) == split]
+    def as_stored(self) -> "Dataset":
+        """With each example in one split, which undoes `seen_by`."""
+        view = copy.copy(self)
+        view.splits, view.is_cross_validated = self._stored, False
+        return view
+
+    def stored_as(self, split: str) -> list[str]:
+        """The stored splits that one of `splits` is made of."""
+        is_joined = split == "val" and self.is_cross_validated
+        return [own for own in ("train", "val") if own in self._stored] if is_joined else [split]
 
     @property
     def evaluation_split(self) -> str:
@@ -112,7 +117,7 @@ class Dataset:
     def corrections(self, split: str | None = None) -> str:
         """What the user's corrections did to a split, or to all, such as `2 relabelled, 1 excluded`. Empty if none."""
         by_split = self.manifest.get("corrections", {}).get("by_split", {})
-        parts = [by_split.get(self.stored_as(split), {})] if split else by_split.values()
+        parts = [by_split.get(own, {}) for own in self.stored_as(split)] if split else by_split.values()
         words = {"relabel": "relabelled", "add": "newly labelled", "exclude": "excluded"}
         counts = {word: sum(part.get(action, 0) for part in parts) for action, word in words.items()}
         return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
@@ -141,9 +146,11 @@ class Dataset:
         """For each record, its source's `name`, `size`, and hashes of its bytes and pixels: `key` and `digest`."""
         shards = self.shards(split)
         if self.manifest.get("format_version") == 2:
-            parts = [_facts_of_format_2(shard) for shard in shards]
-            return content_cache.join(parts) if all(parts) else None
-        return content_cache.read_table(facts_path(shards[0].path.rpartition("/")[0], self.stored_as(split)))
+            parts: list[Any] = [_facts_of_format_2(shard) for shard in shards]
+        else:
+            folder = shards[0].path.rpartition("/")[0]
+            parts = [content_cache.read_table(facts_path(folder, own)) for own in self.stored_as(split)]
+        return content_cache.join(parts) if all(parts) else None
 
     def file_names(self, split: str) -> list[str]:
         """Each example's path in its source. It is empty for arrays, and in a dataset that did not keep it."""
@@ -163,7 +170,7 @@ class Dataset:
         """
         entries = {storage.join(self.folder, entry.name): entry for entry in storage.list_files(self.folder)}
         touched = False
-        for shard in (shard for split in self.stored_splits for shard in self.splits[split]):
+        for shard in (shard for own in self._stored.values() for shard in own):
             entry = entries.get(shard.path)
             if entry is None:
                 raise _corrupt(shard, "is missing")
@@ -189,7 +196,7 @@ class Dataset:
 
 
 def read_examples(data_dir: str, split: str) -> Iterator[dict[str, Any]]:
-    """One dict per stored example: `id`, then `input` and `target`, or `image` with `label`, `labels` or `mask`.
+    """A dict an example: `id`, then `input` and `target`, or `image` with `label`, `labels`, `value` or `mask`.
 
     Where the labels came from a table with other columns, `columns` holds those.
     """

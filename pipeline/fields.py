@@ -12,7 +12,9 @@ import numpy as np
 from configs.errors import InputError
 from pipeline.formats import geometry, images, masks, overlays
 
-FieldKind = Literal["picture", "mask", "label", "labels", "numbers", "text", "features", "flag"]
+FieldKind = Literal[
+    "picture", "mask", "label", "labels", "numbers", "text", "features", "flag", "value", "heatmap", "defects"
+]  # fmt: skip
 TOLERANCE = 1e-3  # Between two runtimes of one model.
 SHOWN_NUMBERS = 16
 
@@ -23,6 +25,8 @@ class Conventions:
 
     classes: tuple[str, ...] = ()
     colours: tuple[tuple[int, ...], ...] = ()  # Of each class, where the source's masks were in colours.
+    targets: tuple[str, ...] = ()  # The names of the numbers that a regression predicts,
+    units: tuple[float, ...] = ()  # and a power of ten near the spread of each.
     fit: str = "stretch"
     background: str = "white"  # Behind transparent pixels.
     # Not compared: a model suits a dataset however it is stored.
@@ -88,7 +92,7 @@ class Field:
 
 
 class Numbers(Field):
-    kind = "numbers"
+    kind: ClassVar[FieldKind] = "numbers"
 
     def encode(self, value: np.ndarray) -> Any:
         return tuple(value.ravel().tolist()) if self.dtype == "float32" else super().encode(value)
@@ -101,6 +105,24 @@ class Numbers(Field):
         words = [f"{number:.7g}" for number in np.ravel(value)[:SHOWN_NUMBERS]]
         more = f", … ({np.size(value):,} values)" * (np.size(value) > SHOWN_NUMBERS)
         return words[0] if len(words) == 1 else f"[{', '.join(words)}{more}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class Value(Numbers):
+    """A number for each of a regression's targets. An output has no axis for a lone one."""
+
+    units: tuple[float, ...] = ()
+
+    kind, is_array = "value", False
+
+    def describe(self, value: Any, schema: Conventions) -> str:
+        return spell_values([float(f"{number:.7g}") for number in np.ravel(value)], schema.targets)
+
+    def difference(self, found: np.ndarray, expected: np.ndarray) -> float:
+        return super().difference(*(own / np.array(self.units or 1) for own in (found, expected)))
+
+    def translate(self, batch: np.ndarray, theirs: Conventions, ours: Conventions) -> np.ndarray:
+        return by_class(batch, theirs.targets, ours.targets) if batch.ndim > 1 else batch
 
 
 class Features(Field):
@@ -203,7 +225,7 @@ class Spatial(Field):
 class Image(Spatial):
     levels: tuple[int, ...] = ()  # The 16-bit values that a model sees as black and as white, if not the extremes.
 
-    kind = "picture"
+    kind: ClassVar[FieldKind] = "picture"
 
     def stretch(self, shares: Any, clip: Any = np.clip) -> Any:
         if not self.levels:
@@ -235,7 +257,8 @@ class Image(Spatial):
 
 
 class Mask(Spatial):
-    kind, is_categorical, is_sized_in_graph, is_overlaid = "mask", True, True, True
+    kind: ClassVar[FieldKind] = "mask"
+    is_categorical = is_sized_in_graph = is_overlaid = True
 
     def classes_in(self, value: Any) -> list[int]:
         return list(np.flatnonzero(np.bincount(value.ravel())[: masks.IGNORED]).tolist())
@@ -276,7 +299,46 @@ class Mask(Spatial):
         return np.stack([numbers[geometry.resize(own, self.shape, "nearest")] for own in batch])
 
 
-FIELDS: dict[str, type[Field]] = {own.kind: own for own in (Image, Mask, Label, Labels, Numbers, Text, Features, Flag)}
+class Heatmap(Image):
+    """How anomalous each pixel is. Half of white is the threshold."""
+
+    kind, is_overlaid = "heatmap", True
+
+    def draw(self, value: np.ndarray, schema: Conventions, below: np.ndarray | None = None) -> np.ndarray:
+        return images.to_8_bits(value) if below is None else overlays.heat(below, value)
+
+    def legend(self, value: np.ndarray, schema: Conventions) -> list[overlays.Entry]:
+        return [overlays.Entry(1, "over the threshold", overlays.HOT, float(np.mean(value > self.white / 2)))]
+
+    def file_name(self, input_name: str) -> str:
+        return f"{posixpath.splitext(input_name)[0]}.png"
+
+
+class Defects(Mask):
+    """1 where an image is defective. It holds no class, since the image's label says what the defect is."""
+
+    kind = "defects"
+
+    def classes_in(self, value: Any) -> list[int]:
+        return []
+
+    def draw(self, value: np.ndarray, schema: Conventions, below: np.ndarray | None = None) -> np.ndarray:
+        return super().draw(value if below is None else np.where(value == 1, value, masks.IGNORED), schema, below)
+
+    def legend(self, value: np.ndarray, schema: Conventions) -> list[overlays.Entry]:
+        return []
+
+
+FIELDS: dict[str, type[Field]] = {
+    own.kind: own for own in (Image, Mask, Label, Labels, Numbers, Value, Text, Features, Flag, Heatmap, Defects)
+}
+
+
+def spell_values(numbers: Sequence[float], targets: Sequence[str]) -> str:
+    """A number, or several as a JSON object."""
+    texts = [f"{number:.15g}" for number in numbers]
+    pairs = (f"{json.dumps(name, ensure_ascii=False)}: {text}" for name, text in zip(targets, texts, strict=False))
+    return texts[0] if len(texts) == 1 else f"{{{', '.join(pairs)}}}"
 
 
 def by_class(batch: np.ndarray, theirs: Sequence[str], ours: Sequence[str]) -> np.ndarray:

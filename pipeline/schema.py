@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from configs import migrations
-from pipeline.fields import FIELDS, Conventions, Field, FieldKind, Image, Labels, Mask, Spatial, spatial
+from pipeline.fields import FIELDS, Conventions, Field, FieldKind, Heatmap, Image, Labels, Mask, Spatial, Value, spatial
 from pipeline.formats import records
 from pipeline.formats.masks import IGNORED
 
@@ -25,7 +25,8 @@ class Schema(Conventions):
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> "Schema":
         document = migrations.schema(document)
-        shapes = {"labels": [len(document["classes"])], **document["shapes"]}
+        targets = tuple(document.get("targets", ()))
+        shapes = {"labels": [len(document["classes"])], "value": [len(targets)], **document["shapes"]}
         dtypes = {name: _usual_dtype(kind, document["dtype"]) for name, kind in document["kinds"].items()}
         dtypes |= document.get("dtypes", {})
         plain = cls(
@@ -33,6 +34,8 @@ class Schema(Conventions):
             {n: FIELDS[kind](tuple(shapes.get(n, ())), dtypes[n]) for n, kind in document["kinds"].items()},
             classes=tuple(document["classes"]),
             colours=tuple(map(tuple, document["colours"])),
+            targets=targets,
+            units=tuple(document.get("units", ())),
             **{key: document[key] for key in ("fit", "interpolation", "storage")},
             background=document.get("background", "white"),
         )
@@ -44,6 +47,7 @@ class Schema(Conventions):
         dtype = self.input.dtype
         unusual = {n: own.dtype for n, own in self.fields.items() if own.dtype != _usual_dtype(own.kind, dtype)}
         rare = {"dtypes": unusual, "levels": self.levels, "background": self.background.removeprefix("white")}
+        rare |= {"targets": self.targets, "units": self.units}
         return {key: getattr(self, key) for key in keys} | {"dtype": dtype} | {k: own for k, own in rare.items() if own}
 
     @property
@@ -60,7 +64,7 @@ class Schema(Conventions):
 
     @property
     def ignore_label(self) -> int | None:
-        return IGNORED if Mask.kind in self.kinds.values() else None
+        return IGNORED if any(isinstance(field, Mask) for field in self.fields.values()) else None
 
     @property
     def input_field(self) -> str:
@@ -93,7 +97,9 @@ class Schema(Conventions):
     def output(self, kind: str, shape: tuple[int, ...] = (), dtype: str = "float32") -> Field:
         """The field of a model's output. An export serves an image at its input's depth."""
         depth = self.input.dtype if self.holds_images else "uint8"
-        return FIELDS[kind](shape, depth if kind == Image.kind else dtype)
+        if kind == Value.kind:
+            return Value(shape, dtype, self.units)
+        return FIELDS[kind](shape, depth if kind == Image.kind else "uint8" if kind == Heatmap.kind else dtype)
 
     def describe(self) -> str:
         fields = ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in self.shapes.items())
@@ -101,6 +107,7 @@ class Schema(Conventions):
         details += ["stretched from {} to {}".format(*self.levels)] if self.levels else []
         details += [f"over {self.background}"] * (self.background != "white")
         details += ["multi-label"] * (Labels.kind in self.kinds.values())
+        details += [f"predicts {' and '.join(self.targets)}"] * bool(self.targets)
         return f"{self.kind} ({', '.join(filter(None, details))})"
 
     def decode(self, payload: bytes) -> dict[str, Any]:
@@ -121,4 +128,6 @@ class Schema(Conventions):
 
 
 def _usual_dtype(kind: str, of_input: str) -> str:
-    return {"label": "int32", "labels": "uint8", "mask": "uint8"}.get(kind, of_input)
+    return {"label": "int32", "labels": "uint8", "mask": "uint8", "defects": "uint8", "value": "float32"}.get(
+        kind, of_input
+    )

@@ -19,7 +19,7 @@ from pipeline.artifacts import evaluations, places
 from pipeline.artifacts.outcomes import Outcome
 from pipeline.dataset import Dataset
 from pipeline.formats import geometry, images
-from tests.support import masks, photos
+from tests.support import masks, parts, photos
 from tests.support.commands import ENGINES, call, needs_estimator, run_here, task
 from tests.support.pictures import encoded, picture, write
 from tests.support.tiny import assert_identical, state
@@ -55,6 +55,8 @@ CASES = {  # Each writes a source in the current folder, and returns the flags t
     "Segmentation": segmentation,
     "ImageToImage": lambda tiny: [f"--config={tiny.config('pix2pix')}", UNTRAINED],
     "Reconstruction": lambda tiny: [f"--config={tiny.config('autoencoder')}", UNTRAINED],
+    "Regression": lambda tiny: [*parts.small("regression"), f"--source={parts.measured('source')}"],
+    "Anomaly": lambda tiny: [*parts.small("anomaly"), f"--source={parts.inspected('source')}"],
     "TableRegression": lambda tiny: [f"--config={tiny.config('times_table')}", UNTRAINED],
 }
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from trainer import randomness
@@ -60,3 +61,17 @@ class InstanceNormalization(keras.layers.Layer):
 
     def compute_output_shape(self, shape: Any) -> Any:
         return shape
+
+
+class Constants(keras.layers.Layer):
+    """Weights of these shapes, by name, that are set and not learned."""
+
+    def __init__(self, **shapes: tuple[int, ...]) -> None:
+        super().__init__(dtype="float32")
+        for name, shape in shapes.items():
+            setattr(self, name, self.add_weight(name=name, shape=shape, initializer="ones", trainable=False))
+        self.built = True
+
+    def set(self, **values: Any) -> None:
+        for name, value in values.items():
+            getattr(self, name).assign(np.broadcast_to(np.float32(value), getattr(self, name).shape))

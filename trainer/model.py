@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from configs.schema import Config
 from pipeline.fields import Features, Field, FieldKind, Numbers
+from pipeline.files import content_cache
 from pipeline.schema import Schema
 from pipeline.tasks.base import Measure
 
@@ -66,6 +67,18 @@ class HeldOut(NamedTuple):
 
     predictions: Arrays
     ungrouped: tuple[np.ndarray, Arrays] | None = None  # Some rows, as predicted with their siblings in training.
+    warnings: Sequence[str] = ()  # Of the choices that were made.
+
+
+def cross_fitted(held: Arrays, choose: Callable[[Arrays], None], predict: Callable[[Arrays], Arrays]) -> Arrays:
+    """Predicts each `fold` with the choices of the others, and ends with the choices of all."""
+    folds, parts = [np.flatnonzero(held["fold"] == fold) for fold in np.unique(held["fold"])], []
+    for own in folds:
+        if len(folds) > 1:
+            choose(content_cache.take(held, held["fold"] != held["fold"][own[0]]))
+        parts.append(predict(content_cache.take(held, own)))
+    choose(held)
+    return content_cache.take(content_cache.join(parts), np.argsort(np.concatenate(folds)))
 
 
 def output_fields(outputs: Tensors, declared: Mapping[str, FieldKind], schema: Schema) -> dict[str, Field]:
@@ -85,7 +98,7 @@ class Model(abc.ABC):
     higher_is_better: ClassVar[bool] = False
     tie_breaking_metric: ClassVar[str | None] = None  # Between checkpoints that rank alike; lower is better.
     averages_views: ClassVar[bool] = False  # Whether predict() follows evaluate.test_time_augmentation.
-    follows_operating_point: ClassVar[bool] = False
+    operating_keys: ClassVar[tuple[str, ...]] = ()  # Those of operating_point that it follows.
     sample_examples = 0  # How many `initialize` wants, if more than usual.
     output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_fields.
 

@@ -57,3 +57,10 @@ class ModelSettings(Section):
     def size_problem(self, height: int, width: int) -> str | None:
         """Why the model cannot take images of this size, if it cannot."""
         return None
+
+
+class OnBackbone(ModelSettings):
+    backbone: Fixed[str] = DINOV2_SMALL
+
+    def size_problem(self, height: int, width: int) -> str | None:
+        return "a backbone needs sides of at least 32" if min(height, width) < 32 else None

@@ -9,7 +9,7 @@ from configs.sections.base import Fixed, Free, Section
 
 LayoutName = Literal[
     "class_folders", "table", "names", "two_folders", "marked_names", "outlines", "side_by_side", "tfrecords", "arrays",
-    "unlabelled",
+    "unlabelled", "good_folders",
 ]  # fmt: skip
 Text = Annotated[str, Field(min_length=1)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
@@ -43,6 +43,8 @@ class Layout(Section):
     presence_column: Free[Text | Literal[False] | None] = None
     uncertain_flags: Free[Literal["absent", "present", "skip"] | None] = None
     numbers_as_classes: Free[bool] = False
+    decimal_mark: Free[Literal["point", "comma"] | None] = None
+    good_classes: Free[Annotated[tuple[Text, ...], OneOrMore] | None] = None
     mask_values: Free[dict[str, Text] | None] = None
     mask_frame: Free[Literal["stored", "upright"] | None] = None
     missing_masks: Free[Literal["background", "skip"] | None] = None

@@ -12,8 +12,10 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 class OperatingPoint(Section):
     least_recall: Selecting[dict[str, Rate]] = {}  # By class.
     least_precision: Selecting[Rate | None] = None
+    false_alarm_rate: Selecting[Rate | None] = None
 
     @property
     def key(self) -> str:
         """For digests. It is empty where nothing is asked for."""
-        return str([sorted(self.least_recall.items()), self.least_precision]) if self != OperatingPoint() else ""
+        parts = [sorted(self.least_recall.items()), self.least_precision, *filter(None, [self.false_alarm_rate])]
+        return str(parts) if self != OperatingPoint() else ""

@@ -91,6 +91,13 @@ class Target(Scored):
         return f"{text}. The cost: {self.cost_share:.1%} {self.cost}{few * (self.groups < self.needed)}"
 
 
+class Doubt(_Stored):
+    """What must be said beside the score."""
+
+    text: str  # With no full stop at its end.
+    refuses: bool = False
+
+
 class Curve(_Stored):
     title: str
     across: str
@@ -128,6 +135,7 @@ class Evaluation(Scored, Document):
     calibration: Calibration | None = None
     targets: list[Target] = []
     curves: list[Curve] = []
+    doubts: list[Doubt] = []
 
     @property
     def is_complete(self) -> bool:

@@ -1,4 +1,4 @@
-"""Shows a mask over its image, in the colours of the mask's own palette PNG, with a legend."""
+"""Shows a mask or a heat map over its image, with a legend. A mask keeps the colours of its own palette PNG."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from pipeline.formats import geometry, images, masks, sheets
 from pipeline.formats.samples import by_rows
 
 OPACITY = 0.6
+HOT = "#ff0000"
 MOST_ENTRIES = 24
 LEAST_WIDTH, WIDEST_LABEL = 200, 170
 PICTURE_WIDTH_PER_SCALE = 700  # The legend grows with the image, so that it can be read when all of it is shown.
@@ -51,6 +52,20 @@ def errors(picture: np.ndarray, predicted: np.ndarray, truth: np.ndarray) -> np.
     """The image in grey, with the wrong pixels in red."""
     is_wrong = (predicted != truth) & (truth != masks.IGNORED)
     return overlay(picture, np.where(is_wrong, 0, masks.IGNORED), [(255, 0, 0)])
+
+
+def heat(picture: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """The image in grey: tinted yellow where an 8-bit heat map nears the middle of its range, and red above it."""
+    grey = np.atleast_3d(images.to_pillow(picture).convert("L"))
+    steps = np.arange(256)
+    table = np.where(steps[:, None] > 127, (255, 0, 0), (255, 220, 0)).astype(np.float32)
+    opacities = np.interp(steps, (64, 127, 128, 255), (0, 0.35, 0.4, OPACITY)).astype(np.float32)
+
+    def blend(rows: np.ndarray) -> np.ndarray:
+        opacity = opacities[rows[..., 1:]]
+        return np.asarray(np.rint(table[rows[..., 1]] * opacity + rows[..., :1] * (1 - opacity)), np.uint8)
+
+    return by_rows(blend, np.concatenate([grey, geometry.resize(images.to_8_bits(levels), grey.shape)], axis=2))
 
 
 def legend(numbers: np.ndarray, classes: Sequence[str], colours: Colours = None) -> list[Entry]:

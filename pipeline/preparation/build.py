@@ -22,7 +22,18 @@ from pipeline.dataset import FORMAT_VERSION, MANIFEST, Dataset
 from pipeline.files import content_cache, locks, ownership, storage
 from pipeline.files.content_cache import Cache
 from pipeline.formats import decoding
-from pipeline.preparation import embedding, indexing, loading, manifest, sharding, siblings, splitting, summary, viewing
+from pipeline.preparation import (
+    embedding,
+    indexing,
+    loading,
+    manifest,
+    one_class,
+    sharding,
+    siblings,
+    splitting,
+    summary,
+    viewing,
+)
 from pipeline.preparation.loading import Loaded
 from pipeline.preparation.workers import Workers
 from pipeline.sources import correcting, corrections, download, index
@@ -128,9 +139,8 @@ def _write(
     recipe = loading.CACHE_NAME, loading.recipe(task, config, STAGE_VERSION), wanted[:12]
     if contents.examples:
         splitting.check_has_train({example.split for example in contents.examples})  # Refuses before the work.
-        loaded = loading.load_files(
-            contents.examples, task, config, Cache(places.cache_for(data_dir), *recipe), workers
-        )
+        cache = Cache(places.cache_for(data_dir), *recipe)
+        loaded = loading.load_files(contents.examples, task, config, cache, workers)
     else:
         is_published = data.val_split == "hash" and data.storage == "raw"
         loaded = loading.load_arrays(contents, task, Cache(workers.folder, *recipe), wants_thumbnails=not is_published)
@@ -144,8 +154,9 @@ def _write(
     manifest.check_losses(contents.rejected + loaded.rejected, len(loaded.examples), config)
     splitting.check_has_train({example.split for example in loaded.examples})
     manifest.check_classes(contents, loaded, config)
-    annotations = task.annotate([example.classes for example in loaded.examples], loaded.extras(), data)
+    annotations = task.annotate([own.value or own.classes for own in loaded.examples], loaded.extras(), data)
     schema = task_type.schema_for(data, annotations.classes, annotations.colours)
+    schema = dataclasses.replace(schema, units=annotations.units)
     if loaded.table["is_deep"].any():
         ranges = loaded.table["levels"][[example.split == "train" for example in loaded.examples]]
         schema = schema.at_depth("uint16", viewing.levels(ranges, schema, data))
@@ -166,7 +177,14 @@ def _write(
         return siblings.of_features(embedding.features(loaded, rows, config, place, write_some))
 
     finder = None if method == "none" else splitting.SiblingFinder(method, likeness)
-    assigned = splitting.assign(loaded.examples, loaded.table, annotations.strata, contents.classes, config, finder)
+    if task.learns_first_class:
+        loaded, assigned = one_class.assign(
+            loaded, annotations, config, finder, lambda made: loading.load_files(made, task, config, cache, workers)
+        )
+    else:
+        assigned = splitting.assign(
+            loaded.examples, loaded.table, annotations.strata, contents.labels_of, config, finder
+        )
     folder = storage.join(data_dir, f"shards-{wanted[:12]}")
     return {
         "index": schema.holds_images and indexing.compose(source, loaded.examples, assigned, task, folder),

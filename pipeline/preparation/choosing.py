@@ -19,7 +19,7 @@ from pipeline.console import command
 from pipeline.files import checksums, storage
 from pipeline.files.documents import Document
 
-VERSION = 1  # Raise it when the same source should get another preset.
+VERSION = 2  # Raise it when the same source should get another preset.
 
 
 class _Choice(Document):

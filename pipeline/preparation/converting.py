@@ -26,7 +26,7 @@ STRAY_PIXELS = 0.1  # In percent. A sensor has dead and hot ones.
 
 def key_of(example: FileExample) -> str:
     parts = [str(file.checksum) for file in example.files] + [json.dumps(example.legend)] * bool(example.legend)
-    return content_cache.key_of(" ".join(parts).encode())
+    return content_cache.key_of(" ".join(parts + ["synthetic"] * example.is_synthetic).encode())
 
 
 def convert_files(examples: Sequence[FileExample], task: Task, config: Config, cache: Cache) -> list[Rejection]:
@@ -84,7 +84,7 @@ def convert_arrays(
 def read_images(example: FileExample, task: Task, config: Config) -> list[np.ndarray]:
     """Upright, at their own sizes, one for each image field."""
     read = [read_image(file.read(), file.name, config).pixels for file in example.files[: len(task.schema.images)]]
-    return task.arrange(read, b"", config.data)[0]
+    return [_synthetic(example, read[0], task)[0]] if example.is_synthetic else task.arrange(read, b"", config.data)[0]
 
 
 def convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Table] | Rejection:
@@ -104,6 +104,11 @@ def convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Ta
     except (images.UnreadableImageError, OSError) as error:
         reason = f"it cannot be opened ({error.strerror})" if isinstance(error, OSError) else str(error)
         return Rejection(file.name, example.id, example.split, reason)
+    sizes = [own.shape[:2] for own in pixels] + ([extra.pop("size")] if truth else [])
+    if example.is_synthetic:
+        pixels[0], *truth = _synthetic(example, pixels[0], task)
+        read.clear()  # Its file cannot stand in for it.
+    truth += [b"-"] * (len(schema.spatial) - len(pixels) - len(truth))  # The task fills in a mask that is missing.
     area = math.prod(schema.input.shape[:2])
     kept = [
         index
@@ -114,9 +119,8 @@ def convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Ta
     ]
     stored, facts = convert_arrays([own[None] for own in pixels], schema, wants_thumbnails=True, kept=kept)
     parts = [column[0] for column in stored] + truth
-    sizes = [own.shape[:2] for own in pixels] + ([extra.pop("size")] if truth else [])
     if max(aspects := [width / height for height, width in sizes]) > min(aspects) * (1 + ASPECT_TOLERANCE):
-        named = (f"the {name} is {size[1]}x{size[0]}" for name, size in zip(schema.fields, sizes, strict=True))
+        named = (f"the {name} is {size[1]}x{size[0]}" for name, size in zip(schema.fields, sizes, strict=False))
         extra["aspects"] = f"aspect ratios differ: {' and '.join(named)}"
     extra |= arranged | ({"notes": notes} if notes else {})
     facts["extra"] = np.array([json.dumps(extra) if extra else ""], "S")
@@ -134,6 +138,10 @@ def read_image(content: bytes, name: str, config: Config) -> images.Picture:
         apply_color_profile=to_srgb,
         background=config.data.background or "white",
     )
+
+
+def _synthetic(example: FileExample, pixels: np.ndarray, task: Task) -> tuple[np.ndarray, bytes]:
+    return task.synthesize(pixels, int(key_of(example)[:7], 16))
 
 
 def _rows(batch: np.ndarray) -> list[bytes]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pipeline import tasks
 from pipeline.dataset import Dataset
 from pipeline.preparation.splitting import LEAST_FOR_VAL
 
@@ -20,6 +21,8 @@ class DataWarning(NamedTuple):
 def find(dataset: Dataset) -> Iterator[DataWarning]:
     manifest = dataset.manifest
     counts = manifest["statistics"]["class_counts"]
+    if tasks.find(dataset.schema).learns_first_class:
+        counts = {}
     untrained = [name for name, count in counts.get("train", {}).items() if not count]
     yield from _listed("[class has|classes have] no training examples", "statistics", untrained)
     yield from map(DataWarning, manifest.get("notes", ()))
@@ -63,7 +66,7 @@ def _of_a_small_set(dataset: Dataset, counts: dict[str, dict[str, int]]) -> Iter
         if trained[most] >= IMBALANCE * trained[least]:
             sizes = f"{most} has {trained[most]:,} training examples, and {least} has {trained[least]:,}"
             yield DataWarning(f"The classes are strongly imbalanced: {sizes}. Judge the model class by class.")
-    if dataset.manifest.get("cross_validated"):
+    if "cross_validated" in dataset.manifest:
         return
     if "val" not in dataset.splits:
         split = dataset.evaluation_split

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.dataset import Dataset
 from pipeline.formats import records
 from pipeline.preparation import leaks
-from pipeline.schema import GROUP
+from pipeline.schema import GROUP, RUN
 
 USUAL_COUNT = 5
 
@@ -17,8 +17,9 @@ USUAL_COUNT = 5
 class Folds(NamedTuple):
     """Each has a number for every example."""
 
-    fold: np.ndarray
+    fold: np.ndarray  # -1 for one that is never learned from, and has no sibling that is.
     group: np.ndarray
+    thing: np.ndarray  # As `group`, but consecutive files that are only cut into runs count singly.
     ungrouped: np.ndarray  # The fold that it would be in if no examples belonged together.
 
 
@@ -29,7 +30,11 @@ def of_split(dataset: Dataset, split: str, count: int) -> Folds:
         names.append(features.get(GROUP, [b""])[0])
         draws.append(records.digest_of(features[schema.input_field][0]))
     groups = leaks.first_named(names)
-    return Folds(assign(strata, groups.tolist(), draws, count), groups, assign(strata, range(len(draws)), draws, count))
+    things = leaks.first_named(b"" if name.startswith(RUN.encode()) else name for name in names)
+    dealt, (folds, ungrouped) = dataset.as_stored.count(dataset.stored_as(split)[0]), np.full((2, len(draws)), -1)
+    folds[:dealt] = assign(strata[:dealt], groups.tolist(), draws[:dealt], count)
+    ungrouped[:dealt] = assign(strata[:dealt], range(dealt), draws[:dealt], count)
+    return Folds(folds[groups], groups, things, ungrouped)
 
 
 def assign(strata: Sequence[Sequence[int]], groups: Sequence[int], draws: Sequence[int], count: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import posixpath
 
+from pipeline.fields import spell_values
 from pipeline.files import ownership, storage
 from pipeline.preparation.splitting import Assignment
 from pipeline.sources import drawn_masks, index
@@ -28,20 +29,32 @@ def compose(source: Source, examples: list[FileExample], assigned: Assignment, t
         names = [classes[label] for label in example.classes]
         if task.truth == "labels":
             truth = json.dumps(names, ensure_ascii=False)
+        elif example.value:
+            truth = spell_values(example.value, task.schema.targets)
         else:
             truth = "".join(names) if task.truth == "label" else files[-1]
         # A group for each example says that none has further siblings.
         group = group or example.group or f"{example.split}/{example.id}"
         legend = [json.dumps(dict(example.legend), ensure_ascii=False)] if has_legends else []
-        columns = dict(example.columns)
-        return [files[0], split, group, truth, *legend, example.id, *(columns.get(title, "") for title in titles)]
+        columns, mask = dict(example.columns), ["".join(files[1:])] * task.learns_first_class
+        return [
+            files[0],
+            split,
+            group,
+            truth,
+            *mask,
+            *legend,
+            example.id,
+            *(columns.get(title, "") for title in titles),
+        ]
 
-    header = [index.FILE, index.SPLIT, index.GROUP, task.truth, *[index.LEGEND] * has_legends, index.ID]
+    header = [index.FILE, index.SPLIT, index.GROUP, task.truth, *["mask"] * task.learns_first_class]
+    header += [*[index.LEGEND] * has_legends, index.ID]
     header += [
         index.KEPT * (own.lower() in index.TITLES or own.startswith(index.KEPT) or not own) + own for own in titles
     ]
     rows = zip(examples, assigned.splits.tolist(), assigned.groups, strict=True)
-    return index.to_csv(header, (row(*own) for own in rows if own[1]))
+    return index.to_csv(header, (row(*own) for own in rows if own[1] and not own[0].is_synthetic))
 
 
 def is_edited(data_dir: str) -> bool:

@@ -19,6 +19,7 @@ from pipeline.sources.correcting import with_corrections
 from pipeline.sources.items import ChangedError, Contents
 from pipeline.sources.reading import read_contents
 from pipeline.sources.source import locate
+from pipeline.tasks.anomaly.names import SYNTHETIC
 
 
 def write(
@@ -32,8 +33,9 @@ def write(
     if own.kind != schema.kind or not own.holds_images or stored == wanted:
         return None
     rows = collections.defaultdict(list)
-    for row, payload in enumerate(dataset.payloads(split)):
-        rows[records.decode_features(payload)["id"][0].decode()].append(row)
+    for row, (payload, file) in enumerate(zip(dataset.payloads(split), dataset.file_names(split), strict=True)):
+        name = records.decode_features(payload)["id"][0].decode()
+        rows[name if not file or name.startswith(f"{SYNTHETIC}/") else file].append(row)
     path = os.path.join(scratch, "originals.npy")
     pixels = np.lib.format.open_memmap(path, "w+", schema.input.dtype, (dataset.count(split), *shape))
 
@@ -49,6 +51,9 @@ def write(
         for e in contents.examples
         if e.split == given and (given, e.id) not in leaked
     }
+    examples |= {e.files[0].name: e for e in contents.examples}
+    made = {f"{SYNTHETIC}/{e.id}": e._replace(files=e.files[:1], is_synthetic=True) for e in contents.examples}
+    examples = made | examples
     task, as_other = tasks.find(own), config.with_data(apply_color_profile=to_srgb, background=schema.background)
     with ThreadPoolExecutor(min(8, usable_cores())) as pool:
         names = rows.keys() & examples.keys()

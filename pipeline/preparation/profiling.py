@@ -42,7 +42,7 @@ def measure(dataset: Dataset, features: Space | None = None) -> Profile:
         data_digest=dataset.content_digest,
         kind=schema.kind,
         recipe=_recipe(schema),
-        examples=sum(map(dataset.count, dataset.stored_splits)),
+        examples=sum(map(dataset.as_stored.count, dataset.as_stored.splits)),
         has_one_label=tasks.find(schema).has_one_class,
         class_counts={name: sum(by_class.get(name, 0) for by_class in counts) for name in schema.classes},
         **{group: groups.get(group, {}) for group in ("pixel_shares", "channels", "contrasts")},

@@ -39,14 +39,14 @@ def assign(
     examples: list[FileExample],
     facts: Table,
     strata: Sequence[tuple[int, ...]],
-    classes: tuple[str, ...],
+    spell: Callable[[FileExample], tuple[str, ...]],
     config: Config,
     finder: SiblingFinder | None,
 ) -> Assignment:
     """Examples with no thumbnails keep their published splits: exact copies among them are reported, and stay."""
     data, found = config.data, dict[str, Any]()
     wants_folds = bool(config.model.fold_count) and not data.val_fraction
-    ids, labels = [example.id for example in examples], [example.classes for example in examples]
+    ids, labels = [example.id for example in examples], [example.value or example.classes for example in examples]
     given, digests = np.array([example.split for example in examples], "U5"), facts["digest"]
     check_has_train(set(given.tolist()))
     splits, names, notes = given.copy(), [""] * len(ids), list[str]()
@@ -78,14 +78,13 @@ def assign(
         own = [strata[row] for row in rows.tolist()]
         splits[rows[stratified(own, groups[rows], digests[rows], has_two_labels[rows], data)]] = "val"
 
-    def spell(row: int) -> str:
-        return ", ".join(classes[label] for label in labels[row])
-
     sides = given if is_careful else splits
     findings = {
         "notes": notes,
         "leaks": leaks.describe_leaks(groups, sides, ids),
-        "conflicts": leaks.describe_conflicts(families, sides, ids, labels, spell),
+        "conflicts": leaks.describe_conflicts(
+            families, sides, ids, labels, lambda row: ", ".join(spell(examples[row]))
+        ),
         "leaks_are_left_out": is_careful,
     }
     return Assignment(splits, names, findings | found)

@@ -50,16 +50,17 @@ def _draw_siblings(dataset: Dataset) -> bytes | None:
 
 def _draw_preview(dataset: Dataset) -> bytes:
     schema, task = dataset.schema, tasks.find(dataset.schema)
-    examples = list(itertools.islice(dataset.examples("train"), COLUMNS * (4 if len(schema.spatial) == 1 else 1)))
+    examples = list(itertools.islice(dataset.examples("train"), 4 * COLUMNS))
+    names = list(task.present_example(schema.to_row(examples[0]))[0])
+    examples = examples[: COLUMNS if names[1:] else None]
     side = ENCODED_PREVIEW_SIDE if schema.storage == "encoded" else max(schema.input.shape)
     rows, captions = [], []
     for line in (examples[first : first + COLUMNS] for first in range(0, len(examples), COLUMNS)):
         shown = [task.present_example(schema.to_row(example)) for example in line]
-        rows += [[geometry.shrink(drawn[name], side) for drawn, _ in shown] for name in schema.spatial]
-        captions += [[text or own["id"] for (_, text), own in zip(shown, line, strict=True)]] * len(schema.spatial)
+        rows += [[geometry.shrink(drawn[name], side) for drawn, _ in shown] for name in names]
+        captions += [[text or own["id"] for (_, text), own in zip(shown, line, strict=True)]] * len(names)
     title = f"Training examples{' (synthetic)' if dataset.manifest['synthetic'] else ''}"
-    labels = list(schema.spatial) if len(schema.spatial) > 1 else []
-    return sheets.draw_sheet(rows, title=title, row_labels=labels, captions=captions)
+    return sheets.draw_sheet(rows, title=title, row_labels=names if names[1:] else [], captions=captions)
 
 
 def print_summary(dataset: Dataset, source: Source) -> None:
@@ -76,7 +77,7 @@ def print_summary(dataset: Dataset, source: Source) -> None:
     if text := data_warnings.of_siblings(dataset):
         log.info("  %s", text)
     if manifest.get("cross_validated"):
-        log.info("  No val is split off: the model is scored by cross-validation, and learns from all of train.")
+        log.info("  No val is split from train: the model is scored by cross-validation, and learns from all of train.")
     if manifest.get("columns"):
         log.info("  Columns kept with each example: %s", printable(", ".join(manifest["columns"])))
     if manifest.get("unlabelled", {}).get("files"):

@@ -15,8 +15,10 @@ from pipeline.schema import Schema
 from pipeline.sources.items import FileExample
 
 SAMPLE = 48
-FAR, FARTHEST = 1.7, 8  # Ratios of the sides. 3:2 is stretched, and 16:9 is not.
-STEPS = 16  # Sides are multiples of this part of data.size: at 224, of DINOv2's patch.
+FARTHEST = 8  # A ratio of the sides.
+# The least ratio that is not stretched; the parts of an octave that it is rounded to, so that a few more files seldom
+# change it; and the parts of data.size that sides are multiples of, which at 224 and at 336 are DINOv2's patches.
+ROUGHLY, CLOSELY = (1.7, 2, 16), (1.1, 12, 24)
 LEAST_SIDE = 32
 FAINT, LEAST_SHOWN, FEW_HIDDEN = 24, 0.02, 2
 STRAY_IMAGES = 0.02
@@ -61,13 +63,18 @@ def _hiding(content: bytes, name: str, config: Config) -> list[str]:
 
 def _size(ratios: list[float], data: Data) -> int | tuple[int, ...]:
     """Of about the same area, in the shape that most of the images have."""
-    is_one_image = len(tasks.of_kind(data.kind).schema_for(data).images) == 1
-    if not (data.keep_aspect and is_one_image and data.fit == "stretch" and isinstance(data.size, int)):
+    task = tasks.of_kind(data.kind)
+    far, parts, steps = CLOSELY if task.keeps_shape else ROUGHLY
+    if not (
+        data.keep_aspect
+        and len(task.schema_for(data).images) == 1
+        and data.fit == "stretch"
+        and isinstance(data.size, int)
+    ):
         return data.size
     # The quartile that is nearer to square, so that a mix of portraits and landscapes stays square.
     ratio = float(np.clip(0, *np.quantile(ratios or [0], (0.25, 0.75))))
-    if abs(ratio) < math.log2(FAR):
+    if abs(ratio) < math.log2(far):
         return data.size
-    # In half octaves, so that a few more files seldom change it.
-    stretch = math.sqrt(min(max(2 ** (round(2 * ratio) / 2), 1 / FARTHEST), FARTHEST))
-    return tuple(max(LEAST_SIDE, round(STEPS * factor) * data.size // STEPS) for factor in (1 / stretch, stretch))
+    stretch = math.sqrt(min(max(2 ** (round(parts * ratio) / parts), 1 / FARTHEST), FARTHEST))
+    return tuple(max(LEAST_SIDE, round(steps * factor) * data.size // steps) for factor in (1 / stretch, stretch))

@@ -36,6 +36,8 @@ def judge(settings: Gate, evaluation: Evaluation, inspection: dict[str, Any]) ->
         checks += _baseline(settings, evaluation, evaluation.deciding_metric or name, sign)
     checks += _classes(settings, evaluation, (inspection.get("comparison") or {}).get("served_misses", ()))
     checks += _targets(evaluation)
+    for text, refuses in ((printable(own.text), own.refuses) for own in evaluation.doubts):
+        checks.append(_unearned(settings, text, "task") if refuses else Check(True, text, "task", is_warning=True))
     return checks + list(comparisons.judge(settings, inspection))
 
 

@@ -13,9 +13,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from configs.errors import InputError
 from configs.schema import Data
 from pipeline import tasks
+from pipeline.fields import spell_values
 from pipeline.files import checksums, storage
 from pipeline.formats.recognition import is_named_like_image
-from pipeline.sources import corrections
+from pipeline.sources import corrections, numbers
 from pipeline.sources.corrections import ADD, CONFIRM, EXCLUDE, NAME, RELABEL, Corrections, Matcher, Row
 from pipeline.sources.folders import name_parts, plain_text, some
 from pipeline.sources.items import EXCLUDED, Contents, FileExample, SourceFile
@@ -51,17 +52,21 @@ def file_of(example: FileExample) -> SourceFile:
     return example.files[0] if example.files else SourceFile(example.id, "")
 
 
-def labels_in(rows: Mapping[str, Row], classes: Sequence[str], is_multi_label: bool) -> dict[str, tuple[str, ...]]:
+def labels_in(rows: Mapping[str, Row], classes: Sequence[str], truth: str) -> dict[str, tuple[str, ...]]:
     """Of the rows that give any. A row with no action was typed, so it may spell a class loosely, or wrongly."""
+    rows = {key: row for key, row in rows.items() if row["action"] not in (CONFIRM, EXCLUDE)}
+    if truth == "value":
+        given = {
+            key: numbers.from_text(row["label"], classes, f"{NAME}, for {row['file']},") for key, row in rows.items()
+        }
+        return {key: (spell_values(own, classes),) for key, own in given.items()}
 
     def names_in(cell: str) -> tuple[str, ...]:
         listed = (cell,) if cell in classes else as_list(cell) if cell.startswith("[") else None
-        parts = re.split("[|;,]", cell) if is_multi_label else [cell]
+        parts = re.split("[|;,]", cell) if truth == "labels" else [cell]
         return tuple(filter(None, map(str.strip, parts))) if listed is None else listed
 
-    found = {
-        key: names_in(plain_text(row["label"])) for key, row in rows.items() if row["action"] not in (CONFIRM, EXCLUDE)
-    }
+    found = {key: names_in(plain_text(row["label"])) for key, row in rows.items()}
     meant = list(
         dict.fromkeys([*classes, *(name for key, own in found.items() if rows[key]["action"] for name in own)])
     )
@@ -83,22 +88,22 @@ def labels_in(rows: Mapping[str, Row], classes: Sequence[str], is_multi_label: b
 
 def apply(contents: Contents, source: Source, data: Data) -> Contents:
     """Also says, in `corrected` and `notes`, what was applied and what could not be."""
-    is_spatial, was = tasks.of_kind(data.kind).truth_type.is_spatial, contents.classes
+    task, was = tasks.of_kind(data.kind), contents.classes
     examples = {file_of(example).name: example for example in contents.examples}
     files = [file for file in source.files if is_named_like_image(file.name) and file.checksum != EXCLUDED]
     files += [*source.outside, *contents.unlabelled, *map(file_of, contents.examples)]
     matcher, by_name = Matcher(files, source.addresser()), {file.name: file for file in files}
     found, lost = matcher.match(source.corrections.rows)
-    wanted = labels_in(found, was, contents.truth == "labels")
+    wanted = labels_in(found, was, contents.truth)
     notes, corrected = _of_lost(lost, matcher, by_name, data), {}
-    labels = {name: tuple(was[label] for label in example.classes) for name, example in examples.items()}
+    labels = {name: contents.labels_of(example) for name, example in examples.items()}
     ids, held = {example.id for example in contents.examples}, {name for own in labels.values() for name in own}
     for name, row in sorted(found.items()):
         if row["action"] == EXCLUDE:
             if example := examples.pop(name, None):
                 corrected[example.split, example.id] = EXCLUDE
             continue
-        if is_spatial:
+        if task.truth_type.is_spatial:
             raise InputError(f"{NAME} gives {name} a label, but {data.kind} can only be excluded. Remove that row.")
         given = wanted[name]
         if name not in examples:
@@ -107,13 +112,14 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
             own = "/".join(name_parts(by_name[name]))
             ids.add(own := plain_text(name) if own in ids else own)
             examples[name], corrected["train", own] = FileExample(own, "train", (by_name[name],)), ADD
-        elif row["action"] == ADD and set(given).isdisjoint(was) and data.strict:
+        elif row["action"] == ADD and task.predicts_classes and set(given).isdisjoint(was) and data.strict:
             raise InputError(
                 f"{name} had no label when it was given `{row['label']}`, but the source reads as the classes "
                 f"{some(was)}. If only {NAME} holds labels, add --set=data.layout=unlabelled."
             )
         elif set(given) != set(labels[name]):
             corrected[examples[name].split, examples[name].id] = RELABEL
+            examples[name] = examples[name]._replace(files=examples[name].files[:1])  # A mask went with the old label.
         labels[name] = given
     contents = dataclasses.replace(
         contents,
@@ -123,8 +129,13 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
         notes=contents.notes + notes,
         corrected=corrected,
     )
-    if not is_spatial:
+    if task.truth == "value":
+        values = {name: numbers.from_text(labels[name][0], was, name) for name in examples}
+        contents.examples = [own._replace(value=values[name]) for name, own in examples.items()]
+    elif not task.truth_type.is_spatial:
         _number(contents, [labels[name] for name in examples], () if data.classes else held)
+        if len(contents.classes) < 2 - task.learns_first_class:
+            raise InputError(f"With {NAME}, there are fewer than two classes. Label images of another class.")
     return contents
 
 
@@ -135,12 +146,10 @@ def _number(contents: Contents, labels: list[tuple[str, ...]], held: Iterable[st
     if new and contents.classes:
         contents.notes.append(f"{NAME} adds to the classes: {some((f'{n} ({counts[n]:,})' for n in new), 10)}.")
     contents.classes = (*(name for name in contents.classes if name not in emptied), *new)
-    if len(contents.classes) < 2:
-        raise InputError(f"With {NAME}, there are fewer than two classes. Label images of another class.")
     if any(len(set(own)) != 1 for own in labels):
         contents.truth = "labels"
-    numbers, is_multi_label = {name: n for n, name in enumerate(contents.classes)}, contents.truth == "labels"
-    numbered = (tuple(sorted({numbers[name] for name in own})) for own in labels)
+    places, is_multi_label = {name: n for n, name in enumerate(contents.classes)}, contents.truth == "labels"
+    numbered = (tuple(sorted({places[name] for name in own})) for own in labels)
     contents.examples = [
         example._replace(label=None, labels=own) if is_multi_label else example._replace(label=own[0])
         for example, own in zip(contents.examples, numbered, strict=True)

@@ -8,7 +8,7 @@ import io
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from configs.errors import InputError
@@ -18,15 +18,16 @@ from pipeline.files import storage
 from pipeline.formats.cells import as_text
 from pipeline.formats.masks import Legend
 from pipeline.formats.recognition import SUFFIXES
-from pipeline.sources import drawn_masks, labelling, legends
+from pipeline.sources import drawn_masks, good_folders, labelling, legends, numbers
 from pipeline.sources.file_lists import PictureIndex
 from pipeline.sources.folders import as_pictures, name_parts, plain_text
 from pipeline.sources.items import EXCLUDED, SPLIT_NAMES, Contents, FileExample, Rejection, SourceFile
-from pipeline.sources.label_columns import as_list, as_numbers, measurements, quoted
+from pipeline.sources.label_columns import as_list, as_numbers, measurements, open_columns, quoted
 from pipeline.sources.splits import UNLABELLED
 from pipeline.sources.survey import Survey
 from pipeline.sources.table_formats import TABLE_NAME, Row, read_sheets, tidy
 from pipeline.sources.tables import Table, as_table
+from pipeline.tasks.anomaly.names import GOOD
 
 NAME = "index.csv"
 FILE, SPLIT, GROUP, ID, LEGEND = "file", "split", "group", "example_id", "mask_values"
@@ -43,12 +44,17 @@ class Index(NamedTuple):
 
     @property
     def kind(self) -> str | None:
-        return next((title for title in ("mask", "target", "labels", "label") if title in self.columns), None)
+        return next((title for title in ("mask", "target", "labels", "label", "value") if title in self.columns), None)
+
+    @property
+    def is_ours(self) -> bool:
+        return ID in self.columns
+
+    def column(self, title: str) -> list[str]:
+        return self.table.column(self.columns[title]) if title in self.columns else []
 
     def paths(self) -> Iterator[str]:
-        return (
-            cell for title in PATHS if title in self.columns for cell in self.table.column(self.columns[title]) if cell
-        )
+        return (cell for title in PATHS for cell in self.column(title) if cell)
 
     def resolve(self, cell: str) -> str:
         return cell if re.match(r"/|\w+://|builtin:", cell) else storage.join(self.folder, cell)
@@ -96,19 +102,24 @@ def load(file: SourceFile, data: Data, truth: str) -> Index:
 def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -> Contents:
     table, columns, task = index.table, index.columns, survey.task
     truth = "labels" if task.truth == "label" and "labels" in columns else task.truth
-    if truth not in columns or not table.rows:
+    targets, given = _values(index, survey.data) if truth == "value" else ((), index.column(truth))
+    given = given or [GOOD] * len(table.rows) * task.learns_first_class
+    if not given:
         raise InputError(
             f"{table.name} needs rows with `{FILE}` and `{truth}`, and has the columns {quoted(table.header, 30)}."
+            + " Rename one, or name it in data.label_column." * (not task.truth_type.is_spatial)
         )
     # Beside masks, `label` is the class of each row's mask, where an image has several rows.
     is_layered = task.has_masks() and "label" in columns and len({*table.column(columns[FILE])}) < len(table.rows)
-    ours = {FILE, SPLIT, GROUP, ID, LEGEND, truth, *["label"] * is_layered}
-    taken = {place for title, place in columns.items() if title in ours}
+    paths = [FILE, *[truth] * task.truth_type.is_spatial, *["mask"] * task.learns_first_class]
+    ours = {*paths, SPLIT, GROUP, ID, LEGEND, truth, *["label"] * is_layered}
+    taken = {place for title, place in columns.items() if title in ours} | set(map(table.find, targets))
     kept = {place: title.removeprefix(KEPT) for place, title in enumerate(table.header) if place not in taken and title}
     contents, found = Contents(reading=f"the index {table.name}"), collections.defaultdict(list)
-    for row in table.rows:
+    for row, cell in zip(table.rows, given, strict=True):
         cells = collections.defaultdict(str, {title: row.cells[place] for title, place in columns.items()})
-        names = dict.fromkeys(cells[title] for title in (FILE, truth)[: 1 + task.truth_type.is_spatial] if cells[title])
+        cells[truth] = cell
+        names = dict.fromkeys(cells[title] for title in paths if cells[title])
         files, split = tuple(map(open_file, names)), _split(cells[SPLIT], row, table, survey.data)
         missing = next((file for file in files if file.checksum is None), None)
         if any(file.checksum == EXCLUDED for file in files):
@@ -140,10 +151,12 @@ def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -
     examples = _with_own_ids([rows[0][0] for rows in found.values()])
     if not task.truth_type.is_spatial:
         labels, data = [rows[0][1] for rows in found.values()], survey.data
-        is_confirmed = data.classes or data.numbers_as_classes or ID in columns
+        is_confirmed = data.classes or data.numbers_as_classes or index.is_ours or targets
         if not is_confirmed and (problem := measurements(labels, truth)):
             survey.doubt(problem)
-        _add_labels(contents, examples, labels, truth, survey)
+        _add_labels(contents, examples, labels, truth, survey, targets)
+        if task.learns_first_class and examples:
+            good_folders.settle(contents, survey)
     elif is_layered:
         masks = ([(own.files[-1], cell or "object") for own, cell, _ in rows] for rows in found.values())
         layered = [
@@ -174,13 +187,33 @@ def advice(survey: Survey, folder: str, start: str) -> str:
     if task.truth_type.is_spatial and pairs:
         rows = [[start + file.name for file in pair] for pair in (pairs[0], pairs[-1])]
     else:
-        stand_in = f"PATH_OF_ITS_{task.truth.upper()}" if task.truth_type.is_spatial else "ITS_CLASS"
+        stand_in = (
+            f"PATH_OF_ITS_{task.truth.upper()}"
+            if task.truth_type.is_spatial
+            else "ITS_CLASS"
+            if task.predicts_classes
+            else "ITS_NUMBER"
+        )
         rows = [[start + picture.file.name, stand_in] for picture in pictures[:1] + pictures[1:][-1:]]
     table = to_csv([FILE, task.truth], rows).decode().rstrip().replace("\n", "\n    ")
     return (
         f"\nAny layout can be given as a table, with `split` and `group` if you have them. Write "
         f"{storage.join(folder, NAME)} like this, and pass it as the source:\n    {table}"
     ) * bool(rows)
+
+
+def _values(index: Index, data: Data) -> tuple[tuple[str, ...], list[str]]:
+    """The targets, and each row's numbers as one text. Several are a JSON object, or a column each."""
+    table, cells = index.table, index.column("value")
+    if targets := tuple(numbers.as_object(max(cells, default=""))):
+        return targets, cells
+    titles: tuple[str, ...] = (table.header[index.columns["value"]],) if cells else ()
+    if not (titles and (index.is_ours or not isinstance(data.label_column, tuple))):
+        chosen = numbers.choose_columns(
+            table, open_columns(table, set(map(index.columns.get, (FILE, SPLIT, GROUP)))), data
+        )
+        titles = chosen.titles if chosen else ()
+    return titles, ["".join(own or ()) for own in numbers.read_labels(table, titles, data)]
 
 
 def _to_cell(text: str) -> str:
@@ -229,7 +262,14 @@ def _with_own_ids(examples: list[FileExample]) -> list[FileExample]:
     ]
 
 
-def _add_labels(contents: Contents, examples: list[FileExample], cells: list[str], truth: str, survey: Survey) -> None:
+def _add_labels(
+    contents: Contents,
+    examples: list[FileExample],
+    cells: list[str],
+    truth: str,
+    survey: Survey,
+    targets: Sequence[str],
+) -> None:
     data, distinct = survey.data, set(cells)
     names = {cell: as_list(cell) if truth == "labels" else (plain_text(cell),) for cell in distinct}
     for cell in (cell for cell in distinct if names[cell] is None):
@@ -245,5 +285,6 @@ def _add_labels(contents: Contents, examples: list[FileExample], cells: list[str
         labelling.Labelled(e.id, e.split, e.files[0], names[cell] or (), e.columns)
         for e, cell in zip(examples, cells, strict=True)
     ]
-    numbered = labelling.numbered(contents, found, survey) if found else []
-    contents.examples = [own._replace(group=given.group) for own, given in zip(numbered, examples, strict=True)]
+    numbered = labelling.numbered(contents, found, survey, targets) if found else []
+    pairs = zip(numbered, examples, strict=True)
+    contents.examples = [own._replace(group=given.group, files=given.files) for own, given in pairs]

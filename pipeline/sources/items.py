@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from configs.errors import InputError
+from pipeline.fields import spell_values
 from pipeline.files import storage
 from pipeline.formats.masks import Legend
 
@@ -104,6 +105,8 @@ class FileExample(NamedTuple):
     columns: tuple[tuple[str, str], ...] = ()  # The label table's other columns, by name.
     group: str | None = None  # Examples of one group stay in one split.
     legend: Legend = ()  # What the values of its mask mean, if the source says.
+    value: tuple[float, ...] = ()  # In place of `label`, for regression.
+    is_synthetic: bool = False  # It stands for its file with a made-up defect.
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -133,7 +136,7 @@ class Contents:
     picks: dict[str, FileExample] = dataclasses.field(
         default_factory=dict
     )  # If not all of `blocks`, by their ids there.
-    classes: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # For regression, the targets' names.
     colours: tuple[tuple[int, ...], ...] = ()
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     truth: str = ""  # The field of FileExample that holds the labels, which decides between a task's variants.
@@ -143,6 +146,11 @@ class Contents:
     lost: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # Rejections, by class.
     streamed: set[str] = dataclasses.field(default_factory=set)  # The paths of archives and arrays.
     corrected: dict[tuple[str, str], str] | None = None  # What corrections did, by split and id.
+
+    def labels_of(self, example: FileExample) -> tuple[str, ...]:
+        """Its classes' names, or its numbers as one text."""
+        names = tuple(self.classes[label] for label in example.classes)
+        return (spell_values(example.value, self.classes),) if example.value else names
 
 
 def is_clutter(name: str) -> bool:

@@ -117,7 +117,7 @@ def measurements(values: list[str], title: str) -> str:
         return ""
     return (
         f"The column `{title}` holds {count:,} different numbers, from {min(numbers):g} to {max(numbers):g}. To "
-        "predict a number is `regression`, not classification. If each is a class, set data.numbers_as_classes=true."
+        "predict a number, use --config=regression. If each is a class, set data.numbers_as_classes=true."
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from configs.errors import InputError
+from pipeline.sources import numbers
 from pipeline.sources.folders import Folder, natural_order, plain_text, shared_depth, some
 from pipeline.sources.items import Contents, FileExample, Rejection, SourceFile
 from pipeline.sources.label_columns import as_numbers
@@ -55,15 +56,20 @@ def numbered(
     contents: Contents, found: list[Labelled], survey: Survey, known: Collection[str] = ()
 ) -> list[FileExample]:
     """Also sets the classes. `known` are those that the source declares, with or without examples."""
+    if survey.task.truth == "value":
+        contents.classes, contents.truth = tuple(known), "value"
+        values = (numbers.from_text(item.names[0], contents.classes, item.file.name) for item in found)
+        pairs = zip(found, values, strict=True)
+        return [FileExample(i.id, i.split, (i.file,), columns=i.columns, value=own) for i, own in pairs]
     names = {*known, *(name for item in found for name in item.names)}
     spelling = _spelling(names, {*known, *(name for item in found if item.split == "train" for name in item.names)})
-    contents.classes, numbers = _number(set(spelling.values()), survey)
-    if len(contents.classes) < 2:
+    contents.classes, places = _number(set(spelling.values()), survey)
+    if len(contents.classes) < 2 - survey.task.learns_first_class:
         raise InputError(
             f"The source has fewer than two classes ({some(contents.classes) or 'none'}) with {contents.reading}. "
             "Add examples of another class, or give the labels another way."
         )
-    labels = {given: tuple(sorted({numbers[spelling[name]] for name in given})) for given in {i.names for i in found}}
+    labels = {given: tuple(sorted({places[spelling[name]] for name in given})) for given in {i.names for i in found}}
     several = any(len(own) != 1 for own in labels.values())
     contents.truth = "labels" if several else "label"
     if several:
@@ -71,11 +77,12 @@ def numbered(
     return [FileExample(i.id, i.split, (i.file,), labels[i.names][0], columns=i.columns) for i in found]
 
 
-def without_placeholders(found: list[Labelled], contents: Contents) -> list[Labelled]:
+def without_placeholders(found: list[Labelled], contents: Contents, survey: Survey) -> list[Labelled]:
     """A test split that shares no label with train holds stand-ins, such as -1, and is unlabelled."""
     trained = {name.casefold() for item in found if item.split == "train" for name in item.names}
     tested = {name.casefold() for item in found if item.split == "test" for name in item.names}
-    if not trained or trained & tested:
+    is_real = survey.task.learns_first_class or (survey.task.truth == "value" and len(tested) > 1)
+    if not trained or trained & tested or is_real:
         return found
     if tested:
         contents.notes.append(f"No label in test ({some(sorted(tested))}) is in train, so test counts as unlabelled.")
@@ -95,12 +102,12 @@ def _number(names: set[str], survey: Survey) -> tuple[tuple[str, ...], dict[str,
     classes = tuple(sorted(names))
     if survey.data.classes:
         listed = tuple(map(plain_text, survey.data.classes))
-        numbers = {name: number for number, name in enumerate(listed)}
+        places = {name: number for number, name in enumerate(listed)}
         if names.isdisjoint(listed):  # Labels that are numbers take the list's names.
-            numbers = {str(number): number for number in range(len(listed))}
-        if missing := [name for name in classes if name not in numbers]:
+            places = {str(number): number for number in range(len(listed))}
+        if missing := [name for name in classes if name not in places]:
             raise InputError(f"data.classes does not list {some(missing)}. List every class, or remove their files.")
-        return listed, numbers
+        return listed, places
     if values := as_numbers(re.sub(r"^0+(?=\d)", "", name) for name in classes):
         classes = tuple(name for _, name in sorted(zip(values, classes, strict=True)))
     cores = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".").removesuffix(".0") for name in classes}

@@ -12,6 +12,7 @@ from pipeline.sources import (
     archives,
     array_files,
     class_folders,
+    good_folders,
     groups,
     ignored_files,
     legends,
@@ -39,6 +40,7 @@ LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
     "class_folders": class_folders.examine,
     "table": table_labels.examine,
     "names": name_labels.examine,
+    "good_folders": good_folders.examine,
     "two_folders": pair_layouts.examine_two_folders,
     "marked_names": pair_layouts.examine_marked_names,
     "outlines": outlines.examine,
@@ -64,7 +66,9 @@ def examine(survey: Survey) -> None:
         survey.pictures = as_pictures(select_images(survey.files))
     ignored_files.note_unread_formats(survey)
     ignored_files.set_copies_aside(survey)
-    if not survey.task.truth_type.is_spatial and data.layout != "class_folders":
+    if survey.task.learns_first_class:
+        good_folders.set_masks_aside(survey)
+    elif not survey.task.truth_type.is_spatial and data.layout != "class_folders":
         ignored_files.set_masks_aside(survey)
     for name in _allowed(survey):
         if (survey.pictures or name in WITHOUT_PICTURES) and (finding := LAYOUTS[name](survey)):
@@ -91,6 +95,8 @@ def read_layout(survey: Survey, source_name: str, has_other_labels: bool = False
         apply_lists(contents, survey)
         if name != "table":
             table_labels.add_columns(contents, survey)
+        if survey.task.learns_first_class:
+            good_folders.settle(contents, survey)
     if survey.task.has_masks():
         legends.settle(contents, survey)
     if unused := accounting.unused(survey, contents):
@@ -131,6 +137,7 @@ def _why_none_fits(survey: Survey, source_name: str) -> str:
     ways += filter(None, [accounting.unused(survey)] if not lines[0][1].is_near else [])
     if UNLABELLED in survey.task.layouts and survey.pictures:
         ways.append(f"Or label them: shardline review --root=ROOT {shlex.quote(f'--unlabelled={source_name}')}")
+        ways.append("If they all show good parts, --config=anomaly learns to find defects from them.")
     return f"No {survey.task.truth}s were found in {source_name}. The ways to give them:" + "".join(
         f"\n  {printable(way)}" for way in ways
     )

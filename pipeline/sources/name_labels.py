@@ -67,4 +67,4 @@ def _read(survey: Survey, matches: list[re.Match[str] | None]) -> Contents:
         else:
             reason = "data.label_pattern does not match its name"
             contents.rejected.append(Rejection(picture.file.name, picture.id, split, reason))
-    return add_labelled(contents, without_placeholders(found, contents), survey)
+    return add_labelled(contents, without_placeholders(found, contents, survey), survey)

@@ -17,7 +17,9 @@ from pipeline.sources import class_folders, layouts, sides
 from pipeline.sources.folders import words
 from pipeline.sources.index import Index
 from pipeline.sources.items import SourceFile
+from pipeline.sources.label_columns import measurements
 from pipeline.sources.survey import Finding, Survey
+from pipeline.tasks.anomaly.names import good_among
 
 FOR_ARRAYS = "images"  # A backbone is wasted on 32 pixels.
 SAMPLE, SAME_SHAPE = 8, 0.02
@@ -34,14 +36,18 @@ class Fit(NamedTuple):
     kind: str
     seen: str
     is_near: bool = False  # The source seems meant for it, but needs a key.
+    rank: int = 0
 
 
 def fitting(survey: Survey, index: Index | None = None, *, or_near: bool = False) -> dict[str, Fit]:
     """By preset. `or_near` gives those that come near, where none fits."""
     offered = [task for task in tasks.TASKS if task.preset]
     if index:
-        seen = f"{index.table.name} has a column `{index.kind}`"
-        return {task.preset: Fit(task.kind, seen) for task in offered if task.truth == index.kind}
+        seen, labels = f"{index.table.name} has a column `{index.kind}`", index.column("label")
+        is_inspected = "mask" in index.columns and bool(good_among(list(set(labels)), survey.data))
+        truth = "value" if index.kind == "label" and measurements(labels, "label") and not index.is_ours else index.kind
+        alike = (task for task in offered if task.learns_first_class == is_inspected)
+        return {task.preset: Fit(task.kind, seen) for task in alike if is_inspected or task.truth == truth}
     found: dict[str, Fit] = {}
     for kind, task in {task.kind: task for task in offered}.items():
         own = Survey(
@@ -53,10 +59,13 @@ def fitting(survey: Survey, index: Index | None = None, *, or_near: bool = False
             found[task.preset] = Fit(kind, str(error), is_near=True)
             continue
         for layout, finding in sorted(own.findings.items(), key=lambda item: item[1].read is not None):
-            if _holds(layout, finding, own):
+            if finding.rank >= task.learns_first_class and _holds(layout, finding, own):
                 is_near = finding.read is None and not finding.pairs
-                found[FOR_ARRAYS if layout == "arrays" else task.preset] = Fit(kind, finding.seen, is_near)
-    fits = {name: fit for name, fit in found.items() if not fit.is_near}
+                found[FOR_ARRAYS if layout == "arrays" else task.preset] = Fit(
+                    kind, finding.seen, is_near, finding.rank
+                )
+    best = max((fit.rank for fit in found.values()), default=0)
+    fits = {name: fit for name, fit in found.items() if not fit.is_near and fit.rank == best}
     return fits or (dict(list(found.items())[:1]) if or_near else {})
 
 

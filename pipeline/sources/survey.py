@@ -25,6 +25,8 @@ class Finding(NamedTuple):
     read: Callable[[], Contents] | None = None  # None where it doesn't fit.
     pairs: Sequence[tuple[SourceFile, SourceFile]] = ()  # Some inputs with what may be their targets.
     is_near: bool = False  # It doesn't fit, but the source seems meant for it.
+    is_sure: bool = True  # False where it was only the last reading left.
+    rank: int = 0  # Among presets, a higher one wins. Below 0, the source is read so only on request.
 
 
 @dataclasses.dataclass
@@ -38,6 +40,7 @@ class Survey:
     streamed: set[str] = dataclasses.field(default_factory=set)  # The paths that `local` was asked for.
     excluded: list[SourceFile] = dataclasses.field(default_factory=list)
     used: set[str] = dataclasses.field(default_factory=set)  # The names of files that are accounted for, images apart.
+    masks: list[Picture] = dataclasses.field(default_factory=list)  # Of defects. They are not among `pictures`.
     more_labels: dict[Picture, str] = dataclasses.field(default_factory=dict)  # From a table, outside class folders.
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from configs.errors import InputError
-from pipeline.sources import class_folders
+from pipeline.sources import class_folders, numbers
 from pipeline.sources.file_lists import PictureIndex
 from pipeline.sources.folders import Picture, some
 from pipeline.sources.groups import is_id_title
@@ -57,7 +57,9 @@ def examine(survey: Survey) -> Finding:
         return Finding(
             f"{some(t.name for t in tables)} lists files, but no labels" if tables else "there is no table", HINT
         )
-    choices = [(table, choose_columns(table.table, table.open_columns, survey.data)) for table in ranked]
+    is_numeric = survey.task.truth == "value"
+    choose = numbers.choose_columns if is_numeric else choose_columns
+    choices = [(table, choose(table.table, table.open_columns, survey.data)) for table in ranked]
     lead, chosen = max(choices, key=lambda choice: choice[1] is not None and choice[1].is_sure)
     seen = f"{lead.name} names the images, and has the columns {quoted(lead.table.header, 30)}"
     if sorting:
@@ -79,7 +81,8 @@ def examine(survey: Survey) -> Finding:
                 "data.layout=class_folders takes them instead."
             )
     if chosen is None:
-        hint = "Name the label's column in data.label_column, or list the flag columns there."
+        more = "several to predict" if is_numeric else "the flag columns"
+        hint = f"Name the label's column in data.label_column, or list {more} there."
         return Finding(f"{seen}, but which holds the labels is not clear", hint, is_near=True)
     if chosen.are_flags and not survey.data.label_column:  # A split may lack the column of a class that it lacks.
         alike = [other for _, other in choices if other and other.are_flags and set(other.titles) & set(chosen.titles)]
@@ -90,7 +93,10 @@ def examine(survey: Survey) -> Finding:
                 f"{lead.name} has labels in {chosen}, but {table.name} in {own}. "
                 "Give them the same titles, or choose with data.label_table."
             )
-    return Finding(f"{lead.name} has labels in {chosen}", read=functools.partial(_read, survey, tables, chosen))
+    usual = choose_columns(lead.table, lead.open_columns, survey.data) if is_numeric else chosen
+    is_measured = (usual or chosen).titles == chosen.titles and bool(_measurements(lead, chosen, survey))
+    read, rank = functools.partial(_read, survey, tables, chosen), -(is_measured != is_numeric)
+    return Finding(f"{lead.name} has labels in {chosen}", read=read, is_sure=chosen.is_sure, rank=rank)
 
 
 def add_columns(contents: Contents, survey: Survey) -> None:
@@ -159,16 +165,23 @@ def _repeating_folders(
     return [title for title, values in columns.items() if repeats(values)]
 
 
+def _measurements(table: PictureTable, chosen: LabelColumns, survey: Survey) -> str:
+    data = survey.data
+    is_single = not (data.classes or data.numbers_as_classes or data.label_separator)
+    columns = map(table.table.find, chosen.titles[:1] if is_single else ())
+    return "".join(measurements(table.table.column(own), chosen.titles[0]) for own in columns if own is not None)
+
+
 def _labels_of(
     table: PictureTable, chosen: LabelColumns, survey: Survey
 ) -> tuple[list[tuple[str, ...] | None], tuple[str, ...]]:
     """Each row's labels, and the columns that they took."""
     if not table.open_columns:
         return [None] * len(table.found), chosen.titles
+    if survey.task.truth == "value":
+        return numbers.read_labels(table.table, chosen.titles, survey.data), chosen.titles
     data, labels = survey.data, read_labels(table.table, chosen, survey.data)
-    is_single = not (chosen.are_flags or data.classes or data.numbers_as_classes or data.label_separator)
-    column = table.table.find(chosen.titles[0]) if is_single else None
-    if column is not None and (problem := measurements(table.table.column(column), chosen.titles[0])):
+    if problem := _measurements(table, chosen, survey):
         survey.doubt(f"{table.name} may hold measurements. {problem}")
     presence = read_presence(table.table, table.file_column, chosen, data)
     if presence is None:
@@ -206,7 +219,7 @@ def _read(survey: Survey, tables: list[PictureTable], chosen: LabelColumns) -> C
                 contents.lost.update(names)
                 problem = f"may mean {some(picture.file.name for picture in found)}" if found else NO_IMAGE
                 contents.rejected.append(Rejection(text or where, text or where, split or "", f"{where}, {problem}"))
-        if table.name in labelled and not chosen.are_flags:
+        if table.name in labelled and len(chosen.titles) == 1 and not chosen.are_flags:
             absent = read_labels(table.table._replace(rows=table.missing), chosen, survey.data)
             contents.lost.update(name for names in absent for name in names or ())
         for line, cells in table.missing if table.name in labelled else ():
@@ -223,11 +236,16 @@ def _read(survey: Survey, tables: list[PictureTable], chosen: LabelColumns) -> C
         contents.rejected[contents.rejected.index(first)] = first._replace(reason=f"{first.reason}; {near}")
     _refuse_rivals(labelled)
     contents.reading = f"labels from {some(labelled or (table.name for table in tables))}, {chosen}"
-    found_labels = without_placeholders(_collect(entries, listed, list(labelled), adds_up, contents, survey), contents)
+    found_labels = without_placeholders(
+        _collect(entries, listed, list(labelled), adds_up, contents, survey), contents, survey
+    )
     if not (found_labels or contents.rejected):
         raise InputError(f"No row of {tables[0].name} has a label in {chosen}. Fill it in, or set data.label_column.")
     if not found_labels:
         return contents
+    if survey.task.truth == "value":
+        contents.lost.clear()  # It is by class.
+        return add_labelled(contents, found_labels, survey, known=chosen.titles)
     add_labelled(contents, found_labels, survey, known=chosen.titles if chosen.are_flags else ())
     _add_notes(contents, chosen, survey)
     return contents

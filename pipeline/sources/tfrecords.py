@@ -114,7 +114,7 @@ def _unpack(files: list[SourceFile], image_key: str, label_key: str, survey: Sur
             else:
                 raise InputError(f"{where} has numbers in {label_key}, not an encoded image. {HINT}")
     contents.examples = in_order(contents.examples)
-    return _add_classes(contents, without_placeholders(found, contents), texts, survey) if found else contents
+    return _add_classes(contents, without_placeholders(found, contents, survey), texts, survey) if found else contents
 
 
 def _add_classes(contents: Contents, found: list[Labelled], texts: dict[str, set[str]], survey: Survey) -> Contents:

@@ -96,6 +96,23 @@ def around(value: float, standard_error: float, count: int) -> Interval:
     return value - reach, value + reach
 
 
+def conformal_limit(held_out: np.ndarray, independent: int, rate: float) -> float:
+    """What a new value exceeds at most at this rate, from values of which so many are `independent`.
+
+    Under `needed_for(rate)` of them no rank is high enough, and Student's prediction bound stands in.
+    """
+    if independent >= needed_for(rate):
+        level = (1 - rate) * (independent + 1) / independent - 1e-12
+        return float(np.quantile(held_out, min(1, level), method="inverted_cdf"))
+    freedom = max(1, independent - 1)
+    reach = special.stdtrit(freedom, 1 - rate) * held_out.std() * math.sqrt(1 + 2 / freedom)
+    return float(max(held_out.max(), held_out.mean() + reach))
+
+
+def needed_for(rate: float) -> int:
+    return math.ceil(1 / rate - 1 - 1e-9)
+
+
 def widest(first: Interval, second: Interval) -> Interval:
     return min(first[0], second[0]), max(first[1], second[1])
 

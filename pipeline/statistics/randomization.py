@@ -34,6 +34,13 @@ def standardized(predicted: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, 
     return first / np.maximum(first.std(axis=0), 1e-12), second / np.maximum(second.std(axis=0), 1e-12)
 
 
+def ranks(values: np.ndarray) -> np.ndarray:
+    """In each column, from 0 to 1. Equals share their mean rank."""
+    ordered = zip(np.sort(values, axis=0).T, values.T, strict=True)
+    sums = [own.searchsorted(column) + own.searchsorted(column, "right") for own, column in ordered]
+    return np.stack(sums, axis=1) / (2 * len(values))
+
+
 def _sample(truth: np.ndarray) -> np.ndarray:
     """Of many examples, some from all over and those with the most unusual truth, such as a rare class."""
     if len(truth) <= MOST_EXAMPLES:

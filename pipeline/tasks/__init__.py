@@ -1,5 +1,6 @@
 """The only registry of tasks, and through them of models and metrics. docs/developing.md says how to add one."""
 
+import dataclasses
 import importlib
 from collections.abc import Mapping
 
@@ -16,6 +17,7 @@ FOLDERS = (
     "image_to_image",
     "reconstruction",
     "regression",
+    "anomaly",
 )
 TASKS: list[type[Task]] = [own for name in FOLDERS for own in importlib.import_module(f"{__name__}.{name}").VARIANTS]
 MODELS = {name: settings for task in TASKS for name, settings in task.models.items()}
@@ -45,7 +47,8 @@ def schema_like(schema: Schema, data: Data) -> Schema:
         data = data.model_copy(update={"size": size})  # The images chose the shape.
     data = data.model_copy(update={"background": data.background or schema.background})
     task = of_kind(data.kind, list(schema.fields)[-1])
-    return task.schema_for(data, schema.classes, schema.colours).at_depth(schema.input.dtype, schema.levels)
+    own = task.schema_for(data, schema.classes or schema.targets, schema.colours)
+    return dataclasses.replace(own, units=schema.units).at_depth(schema.input.dtype, schema.levels)
 
 
 def meaning(metric: str) -> Meaning | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from configs.schema import Config, Data
 from configs.sections.base import ModelSettings
-from pipeline.artifacts.evaluations import Metrics
+from pipeline.artifacts.evaluations import Doubt, Evaluation, Metrics
 from pipeline.artifacts.metric_text import Meaning
 from pipeline.fields import Field, Flag, Image
 from pipeline.formats.cells import as_text
@@ -22,6 +22,7 @@ Arrays = dict[str, np.ndarray]
 Batches = Callable[[], Iterable[Arrays]]
 Baseline = dict[str, np.ndarray | None]  # By output: one prediction for all examples, or None for each one's input.
 IDENTITY = "the identity"
+PREDICTED = "predicted/"  # In a batch, before the name of an output that a field has too.
 
 
 class Measure(abc.ABC):
@@ -61,6 +62,7 @@ class Annotations:
     reading: str = ""
     notes: Sequence[str] = ()
     statistics: Callable[[np.ndarray], dict[str, Any]] = lambda splits: {}  # For the manifest.
+    units: tuple[float, ...] = ()
 
 
 class Suspect(NamedTuple):
@@ -103,6 +105,9 @@ class Task:
     finds_suspects: ClassVar[bool] = False
     has_one_class: ClassVar[bool] = False  # Whether an example belongs to exactly one.
     is_exhaustive: ClassVar[bool] = False  # The data holds every possible input, so none need be held out.
+    learns_first_class: ClassVar[bool] = False  # The other classes are only scored.
+    keeps_shape: ClassVar[bool] = False  # Under data.keep_aspect, not even 4:3 is stretched.
+    operating_advice: ClassVar[str] = ""
 
     def __init__(self, schema: Schema, outputs: Mapping[str, Field]) -> None:
         self.schema, self.outputs = schema, outputs
@@ -122,7 +127,7 @@ class Task:
         names = tuple(classes)
         fields = cls.fields(data, len(names))
         storage = data.storage if next(iter(fields.values())).is_spatial else "raw"
-        how = {"fit": data.fit, "interpolation": data.interpolation, "storage": storage}
+        how: dict[str, Any] = {"fit": data.fit, "interpolation": data.interpolation, "storage": storage}
         return Schema(cls.kind, fields, classes=names, colours=colours, background=data.background or "white", **how)
 
     def arrange(
@@ -137,10 +142,14 @@ class Task:
         """Of a file that is no plain image: what to store, and JSON for `annotate`, with its `size` and `notes`."""
         raise NotImplementedError
 
+    def synthesize(self, image: np.ndarray, seed: int) -> tuple[np.ndarray, bytes]:
+        """If it `learns_first_class`: a made-up example of another, from an upright image, and its stored mask."""
+        raise NotImplementedError
+
     def annotate(
-        self, labels: Sequence[tuple[int, ...]], facts: Sequence[Mapping[str, Any]], data: Data
+        self, labels: Sequence[tuple[Any, ...]], facts: Sequence[Mapping[str, Any]], data: Data
     ) -> Annotations:
-        """`labels` are the source's own, as numbers in `schema.classes`, and `facts` come from decoding."""
+        """`labels` are the source's own: numbers in `schema.classes`, or values. `facts` come from decoding."""
         return Annotations(self.schema.classes, labels, labels)
 
     def to_columns(self, stored: dict[str, list[Any]], values: Sequence[Any]) -> dict[str, list[Any]]:
@@ -157,6 +166,11 @@ class Task:
         names = sorted(self.outputs, key=lambda name: (name != "output", name))
         own = ((name, self.outputs[name]) for name in names if isinstance(self.outputs[name], field_type))
         return [name for name, field in own if shape is None or field.shape == shape or None in field.shape]
+
+    @staticmethod
+    def predicted(batch: Arrays, name: str) -> np.ndarray:
+        """An output, even if a field has its name."""
+        return batch.get(PREDICTED + name, batch[name])
 
     def compared_images(self) -> tuple[list[str], str | None]:
         """The outputs that are images, and the field that they should look like."""
@@ -201,6 +215,10 @@ class Task:
     def findings(self, kept: Arrays, groups: np.ndarray | None, config: Config) -> dict[str, Any]:
         """The task's own tables and charts, as fields of an `Evaluation`."""
         return {}
+
+    def doubts(self, evaluation: Evaluation, config: Config) -> Iterator[Doubt]:
+        """What the gate must warn of or refuse, though the ranking metric does not show it."""
+        return iter(())
 
     def keep_shared(self, batch: Arrays, shared: np.ndarray) -> Arrays:
         """As `keep`, for a score on only the classes that two models share. `counts` marks the relevant examples."""

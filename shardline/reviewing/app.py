@@ -200,6 +200,8 @@ def _state(desk: Desk, queues: Queues) -> dict[str, Any]:
         "classes": [[name, queues.counts[name], name in catalog.classes] for name in queues.classes],
         "filters": {"class": queues.classes or catalog.schema.classes * bool(catalog.run), **catalog.filters},
         "has_labels": catalog.has_labels,
+        "suggests": catalog.suggests,
+        "targets": catalog.schema.targets,
         "is_multi_label": queues.is_multi_label,
         "is_trained": bool(catalog.run),
         "untrained": queues.untrained,

@@ -1,12 +1,14 @@
 """The images that the page may show: what the source says of each today, and what the last scored run found."""
 
 import dataclasses
+import itertools
 import json
 import math
 import os
 import posixpath
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +64,8 @@ class Catalog:
     def __init__(self, root: str, config: Config, unlabelled: str | None) -> None:
         self.root, self.config, self.conflicts = root, config, list[list[int]]()
         self._scratch = tempfile.TemporaryDirectory(prefix="shardline-")  # For what an archive holds.
-        self.run, self.dataset = _scored_run(root, config)
+        self.run, scored = _scored_run(root, config)
+        self.dataset = scored and scored.as_stored
         if self.dataset and not self.dataset.schema.holds_images:
             raise InputError(f"{root} is not about images, so it has nothing to review.")
         place = config.data.source or ""
@@ -71,10 +74,10 @@ class Catalog:
             raise InputError(f"The images were to be in {place}, which does not exist. {hint}")
         source = with_corrections(locate(config, outputs=(root,)), root)
         contents = read_contents(source, config, self._scratch.name, corrects=False)
-        self.classes, self.is_multi_label = contents.classes, contents.truth == "labels"
+        self.classes, self.truth, self.is_multi_label = contents.classes, contents.truth, contents.truth == "labels"
         unreadable = {own["name"] for own in self.dataset.manifest["rejected"]} if self.dataset else ()
         self.items = [
-            Item(own, tuple(self.classes[label] for label in own.classes), own.split, own.group or "")
+            Item(own, contents.labels_of(own), own.split, own.group or "")
             for own in contents.examples
             if own.files[0].name not in unreadable
         ]
@@ -90,13 +93,15 @@ class Catalog:
         self.schema = self.dataset.schema if self.dataset else self._fitted_schema()
         self.task: Task = tasks.find(self.schema)
         task = tasks.of_model(config.model.name) or self.task  # An autoencoder's source has labels, which it ignores.
-        self.has_labels = task.predicts_classes and not task.truth_type.is_spatial
+        self.has_labels = (task.predicts_classes and not task.truth_type.is_spatial) or self.truth == "value"
+        self.has_classes = self.has_labels and task.predicts_classes
+        self.suggests = self.has_classes and not task.learns_first_class  # Otherwise the run's own model speaks.
         self.address = source.addresser()
         self.matcher = Matcher((item.file for item in self.items), self.address)
         self.row_of = {item.key: row for row, item in enumerate(self.items)}
         self.named = {item.file.name: row for row, item in enumerate(self.items)}
-        if self.run and self.dataset:
-            self._add_findings(self.run, self.dataset)
+        if self.run and scored:
+            self._add_findings(self.run, scored)
         self.groups = leaks.first_named(item.group or item.file.checksum for item in self.items)
         self.filters = {
             "split": list(dict.fromkeys(item.split for item in self.items)),
@@ -108,7 +113,7 @@ class Catalog:
             raise InputError(f"No run in {self.root} has been scored. Finish `shardline run` first.")
         schema = self.dataset.schema
         self.classes = schema.classes
-        for split in self.dataset.stored_splits:
+        for split in self.dataset.splits:
             for own in self.dataset.examples(split):
                 labels = (schema.classes[own["label"]],) if "label" in own else ()
                 yield Item(FileExample(own["id"], split, ()), labels, split, pixels=own[schema.input_field])
@@ -123,7 +128,11 @@ class Catalog:
         is_deep = facts and facts["is_deep"].any()
         return schema.at_depth("uint16", viewing.levels(facts["levels"], schema, config.data)) if is_deep else schema
 
-    def _add_findings(self, run: str, dataset: Dataset) -> None:
+    def _add_findings(self, run: str, scored: Dataset) -> None:
+        dataset, results_of = scored.as_stored, dict[str, list[Any]]()
+        for split in scored.splits:  # Under cross-validation, val's results start with those of train.
+            rest = iter(_results(run, split))
+            results_of |= {own: list(itertools.islice(rest, dataset.count(own))) for own in scored.stored_as(split)}
         by_id = {(item.example.split, item.example.id): row for row, item in enumerate(self.items)}
         by_content = {converting.key_of(item.example)[:16]: row for row, item in enumerate(self.items)}
         by_cell, spelled = dict[tuple[str, str], Item](), {as_text(name): (name,) for name in dataset.schema.classes}
@@ -131,9 +140,8 @@ class Catalog:
         def labels(cell: str) -> Labels:
             return tuple(json.loads(cell)) if "labels" in dataset.schema.fields else spelled.get(cell, (cell,))
 
-        for split in dataset.stored_splits:
-            scored = "val" if dataset.is_cross_validated and split == "train" else split
-            described, results = descriptions.read(dataset, split), _results(run, scored)
+        for split in dataset.splits:
+            described, results = descriptions.read(dataset, split), results_of[split]
             keys = (dataset.facts(split) or {}).get("key", ())
             found: dict[int, Item] = {}
             for row, (name, file) in enumerate(zip(described.ids, described.files, strict=True)):
@@ -147,7 +155,8 @@ class Catalog:
                 item.group = item.group if group.startswith(RUN) else group
                 if len(results) == len(described.ids):
                     cells, item.mistake = results[row]
-                    item.predicted = labels(cells["prediction"]) if self.has_labels and "prediction" in cells else None
+                    is_label = self.suggests or self.truth == "value"
+                    item.predicted = labels(cells["prediction"]) if is_label and "prediction" in cells else None
                     item.is_unfamiliar = cells.get("unfamiliar") == "true"
             for (by, value), rows in described.slices.items():
                 for item in filter(None, map(found.get, rows.tolist())):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from configs.errors import InputError
 from pipeline.artifacts import outcomes
+from pipeline.fields import spell_values
 from pipeline.files import storage
 from pipeline.sources import corrections
 from pipeline.sources.correcting import labels_in
 from pipeline.sources.corrections import ADD, CONFIRM, EXCLUDE, NAME, RELABEL, Corrections, Row
+from pipeline.sources.numbers import from_text
 from shardline.reviewing.catalog import Catalog, Item, Labels
 
 
@@ -28,7 +30,7 @@ class Decisions:
         found, self.lost = catalog.matcher.match(self.table.rows)
         self.rows = {catalog.named[name]: row for name, row in found.items()}
         self.labels = [item.labels for item in catalog.items]  # None for one that is unlabelled or excluded.
-        given = labels_in(found, catalog.classes, catalog.is_multi_label)
+        given = labels_in(found, catalog.classes, catalog.truth)
         for name in (name for name, row in found.items() if row["action"] != CONFIRM):
             self.labels[catalog.named[name]] = given.get(name)
 
@@ -39,6 +41,10 @@ class Decisions:
             action, labels = "label", current
         if action == "reset" or (action == CONFIRM and item.labels is None):
             return None if action == "reset" else self.rows.get(place)
+        if action == "label" and self.catalog.truth == "value":
+            labels = (
+                spell_values(from_text(";".join(labels), self.catalog.classes, "The label"), self.catalog.classes),
+            )
         if action == EXCLUDE:
             said = {"label": "", "action": EXCLUDE}
         elif item.labels is not None and (action == CONFIRM or set(labels) == set(item.labels)):

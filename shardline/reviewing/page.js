@@ -146,7 +146,7 @@ function typedClass() {
   const text = byId("typed").value.trim().normalize(), names = state.classes.map(([name]) => name);
   const known = names.includes(text) ? text : names.find(name => name.toLowerCase() === text.toLowerCase());
   byId("typed").value = "";
-  if (text && !known) nameClasses(classes => [...classes, text]);
+  if (text && !known && !state.targets.length) nameClasses(classes => [...classes, text]);
   return known || text;
 }
 
@@ -162,9 +162,11 @@ function drawState(found) {
   byId("progress").textContent = state.embedded ? `Reading features for suggestions: ${state.embedded.map(count).join(" of ")}` : "";
   byId("notes").replaceChildren(...state.notes.map(text => make("p", {className: "banner warning"}, text)));
   byId("about").textContent = ABOUT[queue][1];
-  byId("surest").hidden = queue !== "unlabelled" || !state.has_labels;
+  byId("surest").hidden = queue !== "unlabelled" || !state.suggests;
   byId("labelling").hidden = !state.has_labels;
-  byId("several-box").hidden = state.is_multi_label;
+  byId("several-box").hidden = state.is_multi_label || !state.suggests;
+  byId("only").hidden = state.targets.length > 0;
+  if (state.targets.length) byId("typed").placeholder = byId("typed").ariaLabel = `Type ${state.targets.join("; ")} (N)`;
   if (changed.includes("queues") || byId("queues").shown !== queue) byId("queues").replaceChildren(...state.queues
     .filter(([name, size]) => size || name === queue)
     .map(([name, size]) => {
@@ -275,15 +277,15 @@ function drawFocus(card) {
     drawDetails(found);
     if (views.children.length > 1 || views.asking === shown) return;
     views.asking = shown;
-    if (state.has_labels && label) {
+    if (state.suggests && label) {
       const heat = picture(`heat/${card.key}?${new URLSearchParams({class: label})}`, "");
       await heat.decode().then(() => views.shown === shown && views.append(figureOf(`Where it sees ${label}`, large, whole(), heat)), () => {});
-    } else if (!state.has_labels) {
-      const {pictures = [], rows = [], bars} = await call(`presentation/${card.key}`).catch(fail);
+    } else if (!state.suggests) {
+      const {headline, pictures = [], rows = [], bars} = await call(`presentation/${card.key}`).catch(fail);
       const swatch = colour => colour && make("span", {style: `color: ${colour}`}, "■ ");
       if (views.shown === shown) {
         views.append(...pictures.map(([title, source]) => figureOf(title, source, picture(source, title))));
-        byId("legend").replaceChildren(...rows.map((cells, row) => make("span", {}, swatch(bars[row]?.colour), cells.join(": "))));
+        byId("legend").replaceChildren(make("strong", {}, headline && `The trained model says: ${headline}`), ...rows.map((cells, row) => make("span", {}, swatch(bars[row]?.colour), cells.join(": "))));
       }
     }
     views.asking = null;
@@ -335,6 +337,7 @@ document.addEventListener("keydown", event => {
   if (byId("zoom").open) return name === "z" && byId("zoom").close();
   if (event.target.matches("#typed, select")) return name === "escape" && event.target.blur();
   if (event.target.matches("button, a, input") && (name === "enter" || name === " ")) return;
+  if (state.targets.length && !isModified && /^[-\d.,]$/.test(name)) return byId("typed").focus();
   const action = isModified ? name === "z" && undo : /^\d$/.test(name) ? () => pick(state.classes[(+name + 9) % 10]?.[0]) : KEYS[name];
   if (!action || !(current() || action === undo) || (event.repeat && !name.startsWith("arrow"))) return;
   event.preventDefault();

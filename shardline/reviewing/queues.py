@@ -24,13 +24,13 @@ class Queues:
         self.decisions, self.catalog, self.suggester = decisions, decisions.catalog, suggester
         self.items, self.labels = self.catalog.items, decisions.labels
         self.counts = collections.Counter(name for own in self.labels for name in own or ())
-        self.classes = list(dict.fromkeys([*self.catalog.classes, *named, *self.counts])) * self.catalog.has_labels
+        self.classes = list(dict.fromkeys([*self.catalog.classes, *named, *self.counts])) * self.catalog.has_classes
         self.is_multi_label = self.catalog.is_multi_label or any(
             len(own) != 1 for own in self.labels if own is not None
         )
         self._is_labelled, self.fit = np.array([own is not None for own in self.labels]), None
         self._is_taught = self._is_labelled & [item.split != "test" for item in self.items]
-        if suggester and self.classes:
+        if suggester and self.classes and self.catalog.suggests:
             numbers, truth = (
                 {n: k for k, n in enumerate(self.classes)},
                 np.zeros((len(self.items), len(self.classes)), bool),
@@ -113,7 +113,7 @@ class Queues:
         }
 
     def _classes_of(self, row: int) -> Labels:
-        if not self.catalog.has_labels:
+        if not self.catalog.has_classes:
             return self.items[row].holds
         return (self.suggested(row) if self.labels[row] is None else self.labels[row]) or ()
 

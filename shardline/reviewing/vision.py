@@ -57,7 +57,7 @@ class Vision:
                     yield np.stack([np.frombuffer(own, np.float32, width) for own in found])
 
         stored = {item.stored: row for row, item in enumerate(catalog.items) if item.stored}
-        for split in dataset.stored_splits if dataset else ():
+        for split in dataset.splits if dataset else ():
             assert dataset is not None
             rows = (stored.get((split, row), -1) for row in itertools.count())
             for found in embed(split, dataset.input_keys(split), dataset.payloads(split)):
@@ -121,7 +121,7 @@ class Vision:
         return backbones.load(str(self._backbone), self._schema.input.shape, maps=-1)
 
     def _log_probabilities(self, batch: np.ndarray) -> np.ndarray:
-        outputs = self._export.serve(batch) if self._export and self._catalog.has_labels else {}
+        outputs = self._export.serve(batch) if self._export and self._catalog.suggests else {}
         return np.asarray(np.log(outputs.get("probabilities", np.ones((len(batch), 1), np.float32)).clip(1e-30)))
 
     def _by_occlusion(self, fitted: np.ndarray, label: int) -> np.ndarray:

@@ -14,13 +14,14 @@ RESNET_CELL = 16  # The stride of its third stage.
 class Grid:
     """A cell is about one patch of DINOv2, or 16 pixels for a ResNet. The cells cover the image exactly."""
 
-    def __init__(self, name: str, image_shape: tuple[int, ...]) -> None:
+    def __init__(self, name: str, image_shape: tuple[int, ...], *, is_single: bool = False) -> None:
+        """`is_single` takes one map: the last of DINOv2, and of a ResNet the one that has the cell's stride."""
         published = Published(pretrained.find(name))
         if published.backbone.family == "resnet":
-            cell, self._maps = RESNET_CELL, [1, 2, 3]
+            cell, self._maps = RESNET_CELL, [2] if is_single else [1, 2, 3]
         else:
             cell, blocks = published.count("patch_size", 14), published.count("num_hidden_layers", 12)
-            self._maps = [max(0, blocks * third // 3 - 1) for third in (1, 2, 3)]
+            self._maps = [max(0, blocks * third // 3 - 1) for third in ([3] if is_single else [1, 2, 3])]
         self._name, self._channels = name, image_shape[2]
         self.size = rows, columns = max(1, round(image_shape[0] / cell)), max(1, round(image_shape[1] / cell))
         self._seen_size = rows * cell, columns * cell

@@ -15,7 +15,7 @@ from pipeline.files import content_cache
 from pipeline.preparation import folds
 from trainer.engines.base import Engine
 from trainer.evaluating import calibration, findings, galleries, held_out, image_distances
-from trainer.evaluating.scores import Scores, tally
+from trainer.evaluating.scores import Scores, tally, with_truth
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays, HeldOut, Summary
 from trainer.reporting.summaries import Summaries
@@ -97,7 +97,7 @@ class Evaluator:
         assert self.last and self._final_scores
         self._write_findings(step, self._split, self._final_scores)
         if self._held_out and self._is_out_of_fold:
-            held_out.save(self._model_dir, self._images, self._held_out, self._folds)
+            held_out.save(self._model_dir, self._images.facts(self._chooser), self._held_out, self._folds)
         return self.last
 
     def score_test(self, step: int) -> None:
@@ -111,9 +111,11 @@ class Evaluator:
 
     def list_suspects(self) -> None:
         """After `conclude`, in each split that the run has features of and held-out predictions for."""
-        read = {split: self._batches(split, lambda: None) for split in self._dataset.stored_splits if split != "train"}
-        read |= {self._images.stored_as(self._chooser): self._held_out_batches()} if self._held_out else {}
-        kept = {split: content_cache.join([self.host.task.keep(batch) for batch in own]) for split, own in read.items()}
+        others = (own for own in self._dataset.splits if "train" not in self._images.stored_as(own))
+        read = {split: self._batches(split, lambda: None) for split in others}
+        read |= {self._images.stored_as(self._chooser)[0]: self._held_out_batches()} if self._held_out else {}
+        keep = self.host.task.keep
+        kept = {split: content_cache.join([keep(with_truth(batch)) for batch in own]) for split, own in read.items()}
         if kept:
             galleries.write_suspects(self.host.task, kept, self._images, self._model_dir)
 
@@ -140,7 +142,7 @@ class Evaluator:
         return folds.of_split(self._images, self._chooser, self.host.config.model.fold_count or folds.USUAL_COUNT)
 
     def _to_choose_on(self, poll: Callable[[], None]) -> Iterator[Arrays]:
-        read, columns = self._batches(self._chooser, poll), {"fold": self._folds.fold, "group": self._folds.group}
+        read, columns = self._batches(self._chooser, poll), self._folds._asdict()
         return (batch | own for batch, own in held_out.with_columns(read, columns, self._dataset.schema.input_field))
 
     def _held_out_batches(self) -> Iterator[Arrays]:
@@ -157,7 +159,8 @@ class Evaluator:
 
     def _write_findings(self, step: int, split: str, scores: Scores) -> None:
         digest = calibration.weights_digest(self.host)
-        brief = self._brief(step, split, scores).model_copy(update={"weights_digest": digest})
+        doubts = [evaluations.Doubt(text=text) for text in self._held_out.warnings] if self._held_out else []
+        brief = self._brief(step, split, scores).model_copy(update={"weights_digest": digest, "doubts": doubts})
         if split == "val" and self._images.is_cross_validated and self._held_out:
             found = held_out.ungrouped(
                 self.host, self._dataset, self._held_out, self._folds, brief, self._wanted_batch_size

@@ -76,6 +76,7 @@ def write(
             **task.findings(scores.kept, scores.groups, built.config),
         }
     )
+    evaluation.doubts.extend(task.doubts(evaluation, built.config))
 
     def rows() -> Iterator[Row]:
         for row, name in enumerate(described.ids):
@@ -107,6 +108,7 @@ def describe(evaluation: Evaluation) -> Iterator[str]:
             text = f"{text:{max(map(len, shown.values()))}}   {baseline}"
         yield f"  {text}"
     yield from (f"  {text}" for text in (evaluation.flattery, evaluation.caveat) if text)
+    yield from (printable(f"  {doubt.text}.") for doubt in evaluation.doubts)
     yield from (printable(f"  {target.describe()}.") for target in evaluation.targets)
     if (worst := evaluation.find_slice(evaluation.worst_slice)) and (metric := evaluation.slice_metric):
         examples = f"{worst.examples:,} example{'s' * (worst.examples > 1)}"

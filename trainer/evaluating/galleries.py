@@ -39,7 +39,7 @@ def worst_examples(
     order = np.argsort(sign * values, kind="stable")
     rows, exhibits = order[is_wrong[order]][:EXHIBITS].tolist(), []
     examples, files, sizes = dataset.fetch(split, rows), dataset.file_names(split), _sizes(dataset, split)
-    for row, predicted in zip(rows, _predicted(built, fed, split, rows, sizes), strict=True):
+    for row, predicted in zip(rows, _predicted(built, fed, split, rows, sizes, scores.kept), strict=True):
         cells = built.task.cells(scores.kept, row)
         texts: dict[str, Any] = {name: _as_text(cells[name]) for name in ("truth", "prediction") if name in cells}
         pictures, value = (
@@ -96,13 +96,15 @@ def _stored(example: dict[str, Any], dataset: Dataset, size: np.ndarray) -> list
 
 
 def _predicted(
-    built: BuiltModel, fed: Dataset, split: str, rows: list[int], sizes: np.ndarray
+    built: BuiltModel, fed: Dataset, split: str, rows: list[int], sizes: np.ndarray, kept: Arrays
 ) -> Iterator[list[Picture]]:
     """For each row, the model's first output that can be drawn, if it has one."""
     drawn = [(name, own) for name, own in spatial(built.task.outputs).items() if own.shape[-1] in (1, 3)][:1]
     examples = fed.fetch(split, rows if drawn else ())
     for row in rows:
-        outputs = built.predict_stored(examples[row][fed.schema.input_field][None]) if drawn else {}
+        outputs = content_cache.take(kept, slice(row, row + 1))  # What the task kept may be out of fold.
+        if drawn and drawn[0][0] not in kept:
+            outputs = built.predict_stored(examples[row][fed.schema.input_field][None])
         yield [_picture("prediction", field, outputs[name][0], sizes[row]) for name, field in drawn]
 
 

@@ -56,9 +56,9 @@ def ungrouped(
     return Scored(examples=len(rows), metrics=metrics, intervals=found) if is_better else None
 
 
-def save(model_dir: str, images: Dataset, held: HeldOut, folds: Folds) -> None:
+def save(model_dir: str, facts: content_cache.Table | None, held: HeldOut, folds: Folds) -> None:
     """Under hashes of the training images, so that a later model can be set beside this one on them."""
-    if facts := images.facts("train"):
+    if facts:
         table = {"digest": facts["digest"], "fold": folds.fold} | {
             f"output/{n}": v for n, v in held.predictions.items()
         }

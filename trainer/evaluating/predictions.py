@@ -83,6 +83,10 @@ def as_it_takes(inputs: np.ndarray, schema: Schema) -> np.ndarray:
 def check_comparable(own: Schema, other: Schema) -> None:
     if other.kind != own.kind:
         raise IncomparableError(f"it takes {other.kind}, and this model {own.kind}")
+    if {*other.targets} != {*own.targets} and len(other.targets + own.targets) > 2:  # A lone column may be renamed.
+        raise IncomparableError(
+            f"it predicts {' and '.join(other.targets)}, and this model {' and '.join(own.targets)}"
+        )
     if other.kinds != own.kinds:
         raise IncomparableError(f"its examples hold {' and '.join(other.kinds)}, and these {' and '.join(own.kinds)}")
 

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline import tasks
 from pipeline.artifacts.evaluations import Interval, Metrics
 from pipeline.statistics import intervals, randomization
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import PREDICTED, Task
 from trainer.evaluating import image_distances
 from trainer.learning.built_model import METRIC_PREFIX, TRUTH_PREFIX, BuiltModel
 from trainer.model import Arrays, Measure, Results, Summary
@@ -127,9 +127,9 @@ def tally(
 
 
 def with_truth(batch: Arrays) -> Arrays:
-    return batch | {
-        name.removeprefix(TRUTH_PREFIX): own for name, own in batch.items() if name.startswith(TRUTH_PREFIX)
-    }
+    """Where an output and a field share a name, the name goes to the field, and the output gets PREDICTED before it."""
+    names = [name.removeprefix(TRUTH_PREFIX) for name in batch if name.startswith(TRUTH_PREFIX)]
+    return batch | {PREDICTED + n: batch[n] for n in names} | {n: batch[TRUTH_PREFIX + n] for n in names}
 
 
 def _stride(count: int) -> int:

@@ -39,8 +39,8 @@ class BuiltModel:
                 f"evaluate.test_time_augmentation is for classifiers, and {config.model.name} is no Classifier. "
                 "Set it to none."
             )
-        if config.operating_point.key and not model_class.follows_operating_point:
-            raise InputError(f"The model {config.model.name} has no operating_point. Use --config=photos, or unset it.")
+        for key in (key for key, value in config.operating_point if value and key not in model_class.operating_keys):
+            raise InputError(f"The model {config.model.name} has no operating_point.{key}. Unset it.")
         # Keras would rewrite each layer's source with AutoGraph, which takes a second, and ours need none.
         build = model_class if ":" in config.model.name else tf.autograph.experimental.do_not_convert(model_class)
         keras.mixed_precision.set_global_policy("float32" if precision == "float32" else f"mixed_{precision}")

@@ -14,7 +14,7 @@ from pipeline.files import content_cache
 from pipeline.formats import charts
 from pipeline.tasks.classification import choices, operating_point
 from pipeline.tasks.classification import metrics as classification
-from trainer.model import Arrays, HeldOut, Measure, Results, Summary, Tensors
+from trainer.model import Arrays, HeldOut, Measure, Results, Summary, Tensors, cross_fitted
 from trainer.models.classifier import MAX_CHARTED_CLASSES, Classifier, show_share
 
 SMALLEST_PROBABILITY = 1e-7
@@ -37,7 +37,7 @@ class PhotoClassifier(Classifier):
     """A subclass writes `network`, as for Classifier."""
 
     tie_breaking_metric = "log_loss"
-    follows_operating_point = True
+    operating_keys = ("least_recall", "least_precision")
     output_kinds = {"chosen": "labels", "unsure": "flag", "unfamiliar": "flag"}
 
     def build(self) -> dict[str, keras.Model]:
@@ -87,17 +87,7 @@ class PhotoClassifier(Classifier):
             for batch in read_val()
         ]
         held = content_cache.join(rows)
-        # Each fold is predicted with the choices of the others.
-        folds = [np.flatnonzero(held["fold"] == fold) for fold in np.unique(held["fold"])]
-        parts = []
-        for own in folds:
-            if len(folds) > 1:
-                self._choose(content_cache.take(held, held["fold"] != held["fold"][own[0]]))
-            parts.append(self._predict_held(content_cache.take(held, own)))
-        self._choose(held)
-        return HeldOut(
-            content_cache.take(content_cache.join(parts), np.argsort(np.concatenate(folds))), self._ungrouped(held)
-        )
+        return HeldOut(cross_fitted(held, self._choose, self._predict_held), self._ungrouped(held))
 
     def measures(self) -> list[Measure]:
         return [

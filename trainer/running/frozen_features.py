@@ -31,7 +31,7 @@ FOLDER = "features"
 class FeatureDataset(Dataset):
     def __init__(self, folder: str, manifest: dict[str, Any], images: Dataset) -> None:
         super().__init__(folder, manifest)
-        self._images, self.is_cross_validated = images, images.is_cross_validated
+        self._images = images
 
     @property
     def content_digest(self) -> str:
@@ -61,20 +61,19 @@ def open_features(
         return extraction.of_model(model, weights_digest, seen, precision, cache, images.manifest["fingerprint"][:12])
 
     def maker(split: str) -> Extractor:
-        is_exact = split in judged and images.stored_as(split) == split
+        is_exact = split in judged and images.stored_as(split) == [split]
         return extractor(seen if split in judged else "none", EXACT if is_exact else precision)
 
     count, folder = model.settings.fold_count, storage.join(home, FOLDER, images.content_digest[:12])
-    lists = {s: f"{folder}/{maker(s).cache.folder[-12:]}-{images.stored_as(s)}-{count}.json" for s in splits}
+    lists = {s: f"{folder}/{maker(s).cache.folder[-12:]}-{'-'.join(images.stored_as(s))}-{count}.json" for s in splits}
     shards = {path: _finished(path) for path in set(lists.values())}
     missing = {path: split for split, path in lists.items() if shards[path] is None}
     if missing and is_chief:
         with extraction.announced(images, {split: maker(split) for split in missing.values()}, cache) as chunks:
             for path, split in missing.items():
                 marks = _held_out_by(images, split, count) if count else None
-                shards[path] = [
-                    _write_shard(folder, images.stored_as(split), *own, images.schema, marks) for own in chunks(split)
-                ]
+                name = images.stored_as(split)[0]
+                shards[path] = [_write_shard(folder, name, *own, images.schema, marks) for own in chunks(split)]
                 with contextlib.suppress(buckets.ConflictError):  # The other job's list is as good.
                     storage.write_bytes(path, json.dumps(shards[path]).encode())
     elif missing:
@@ -102,10 +101,11 @@ def writable_places(images: Dataset, model_dir: str) -> tuple[str, str]:
 
 def _held_out_by(images: Dataset, split: str, count: int) -> Iterator[tuple[float, ...]]:
     """Each example's HELD_OUT_BY."""
-    if images.stored_as(split) != "train":
+    if "train" not in images.stored_as(split):
         return itertools.repeat((0.0,) * (count + 1))
     found = folds.of_split(images, split, count)
-    return map(tuple, np.column_stack([np.eye(count)[found.fold], found.ungrouped == 0]).tolist())
+    marks = np.column_stack([found.fold[:, None] == np.arange(count), found.ungrouped == 0])
+    return map(tuple, marks.astype(float).tolist())
 
 
 def _finished(path: str) -> list[dict[str, Any]] | None:

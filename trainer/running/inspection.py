@@ -85,7 +85,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             host = BuiltModel(config, features.schema)
             host.load(built.values())
             path = storage.join(values.model_dir, evaluations.OUT_OF_FOLD)
-            known = held_out.known(path, dataset, split, None) if dataset.stored_as(split) != split else {}
+            known = held_out.known(path, dataset, split, None) if dataset.stored_as(split) != [split] else {}
             own = predictor(values.export_dir, saved.schema, host.predict_stored, features=features, out_of_fold=known)
             if config.gate.compare:  # Kept for when this model is the served one.
                 collections.deque(own.on(host, dataset, split, np.arange(dataset.count(split)), keeps=True), 0)

@@ -57,13 +57,13 @@ class Run:
         self.whole = self.host = BuiltModel(config, dataset.schema)
         self.fed = judged = dataset
         self._lists_suspects, is_own_data = False, saved is None or saved.data_digest == dataset.content_digest
-        if dataset.manifest.get("cross_validated") and "val" not in dataset.splits:
+        if dataset.manifest.get("cross_validated") and is_own_data and not dataset.is_cross_validated:
             log.warning("This dataset was prepared for cross-validation, and has no val. Prepare it with this config.")
         is_test_left = "test" in dataset.splits and split != "test"
         self._closes_with_test = config.evaluate.closing_test and request.mode == "all" and is_test_left
         if backbone and isinstance(self.whole.model, FrozenFeatureModel):
             self._lists_suspects = tasks.find(dataset.schema).finds_suspects and is_own_data
-            needs_train = request.trains or self._lists_suspects
+            needs_train = request.trains or self._lists_suspects or (is_own_data and config.model.fold_count)
             wanted = {split, "val", "train" if needs_train else split, "test" if self._closes_with_test else split}
             splits = [name for name in dataset.splits if name in wanted]
             place = dataset, splits, backbone.digest, request.model_dir, is_chief
@@ -173,8 +173,8 @@ class Run:
             fresh, cold = self.host.values(), self.host.by_key(self.host.model.cold_weights()) | self.host.calibrated
             warm = warm_weights({key: fresh[key] for key in fresh if key not in cold}, self.request.warm_start)
             self.host.load(fresh | warm)
-        if counts := self.dataset.manifest["statistics"]["class_counts"].get("train"):
-            classes = self.dataset.schema.classes
+        counts, classes = self.dataset.manifest["statistics"]["class_counts"].get("train"), self.dataset.schema.classes
+        if counts or self.dataset.schema.targets:
             self.host.model.weigh_classes(np.array([counts[name] for name in classes]), self.dataset.count("train"))
         return {**self.host.values(), STEP_KEY: np.zeros((), np.int64)}
 

@@ -64,6 +64,7 @@ def quality(subject: Subject) -> Answer:
     result, sentences = against_baseline(subject), []
     if evaluation.split == "train":
         sentences.append("It was scored on its own training examples, which says nothing about new ones.")
+    sentences += [f"{doubt.text}." for doubt in evaluation.doubts]
     sentences += [evaluation.flattery] * bool(evaluation.ungrouped)
     if result == "is within noise of" and evaluation.p_value is not None:
         sentences.append("Its predictions, dealt to the examples at random, could fit them as well.")
@@ -168,7 +169,8 @@ def _against_the_input(subject: Subject, evaluation: Evaluation) -> list[str]:
 def _has_doubts(subject: Subject, evaluation: Evaluation) -> bool:
     test, metric = subject.closing_test, subject.deciding_metric
     on_test = test and standing(test, metric, subject.sign(metric), test.baseline.get(metric))
-    return evaluation.split == "train" or "does not beat" in (on_test, *_beside_the_input(subject, evaluation).values())
+    is_behind = "does not beat" in (on_test, *_beside_the_input(subject, evaluation).values())
+    return evaluation.split == "train" or is_behind or bool(evaluation.doubts)
 
 
 def _bars(evaluation: Evaluation, metric: str) -> tuple[Bar, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from pipeline import tasks
 from pipeline.artifacts import evaluations, metric_text, outcomes, places
 from pipeline.console import messages
 from pipeline.files import storage
@@ -82,6 +83,7 @@ def _parts(subject: Subject) -> dict[str, Any]:
             charts.Chart(own.title, own.across, own.points, marked=own.marked, counts=False)
             for own in evaluation.curves
         ]
+        parts["operating_advice"] = tasks.find(subject.saved.schema).operating_advice if subject.saved else ""
         parts["confused"] = [(own, tables.confused(own)) for own in subject.scored if own.confused]
         parts["reliability"] = evaluation.calibration and curves.reliability(evaluation.calibration)
     return parts | {"steps": advice.next_steps(subject)}  # Last, when every corrupt file is known.

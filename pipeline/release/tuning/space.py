@@ -89,7 +89,7 @@ def defaults(config: Config, space: Space) -> dict[str, str]:
 
 def _own_space(config: Config) -> list[str]:
     others = [text for text in config.model.tuned if "=" in text]
-    optimizers = [name for name in config.model.tuned if name not in others] or config.optimizers
+    optimizers = [name for name in config.model.tuned or config.optimizers if name not in others]
     rates = {name: config.optimizers[name].learning_rate for name in optimizers}
     ends = {name: f"{rate / RATE_FACTOR:.3g}:{rate * RATE_FACTOR:.3g}" for name, rate in rates.items()}
     return [*(f"optimizers.{name}.learning_rate=log:{text}" for name, text in ends.items()), *others]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from configs.sections.base import DINOV2_SMALL, BelowOne, Fixed, ModelSettings, Share
+from configs.sections.base import BelowOne, Fixed, ModelSettings, OnBackbone, Share
 
 
 class ConvNet(ModelSettings):
@@ -29,33 +29,32 @@ class FastConvNet(ModelSettings):
         return f"{len(self.widths)} blocks need sides of at least {least}" if min(height, width) < least else None
 
 
-class PhotoClassifier(ModelSettings):
-    backbone: Fixed[str] = DINOV2_SMALL
-    class_balance: Fixed[Share] = 1
-
-    def size_problem(self, height: int, width: int) -> str | None:
-        return "a backbone needs sides of at least 32" if min(height, width) < 32 else None
-
-
-class Photos(PhotoClassifier):
+class LinearProbe(OnBackbone):
     penalties: Fixed[Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1, max_length=8)]] = (0.2, 0.04, 0.008)
     four_blocks: Fixed[bool] = True
     folds: Fixed[Literal[0, 2, 3, 4, 5, 6, 7, 8, 9, 10]] = 5
     familiar_examples: Fixed[Annotated[int, Field(ge=0, le=16_384)]] = 2048
 
-    implementation, has_frozen_features, summarizes_images = "photos:Photos", True, True
-    tuned = (
-        "main",
-        "model.class_balance=float:0:1",
-        "model.penalties=choice:[5,1,0.2],[0.2,0.04,0.008],[0.008,0.0016,0.0003]",
-    )
+    has_frozen_features, summarizes_images = True, True
 
     @property
     def fold_count(self) -> int:
         return self.folds
 
 
-class PhotosFinetune(PhotoClassifier):
+class Photos(LinearProbe):
+    class_balance: Fixed[Share] = 1
+
+    implementation = "photos:Photos"
+    tuned = (
+        "main",
+        "model.class_balance=float:0:1",
+        "model.penalties=choice:[5,1,0.2],[0.2,0.04,0.008],[0.008,0.0016,0.0003]",
+    )
+
+
+class PhotosFinetune(OnBackbone):
+    class_balance: Fixed[Share] = 1
     frozen_share: Fixed[BelowOne] = 0
     train_batch_norm: Fixed[bool] = False
     optimizer_names = ("backbone", "head")

@@ -23,6 +23,10 @@ MOST_PAIRS, CONFIDENCE_BINS, SHOWN_CLASSES = 10, 10, 10
 class Classification(Task):
     kind, preset, predicts_classes, finds_suspects = "classes", "photos", True, True
     layouts, record_key = ("class_folders", "table", "names", "tfrecords", "arrays", "unlabelled"), "image/class/label"
+    operating_advice = (
+        "To miss fewer of a class, set operating_point.least_recall. "
+        "To have doubtful images answered “unsure”, set operating_point.least_precision."
+    )
     models = {
         "convnet": settings.ConvNet,
         "fast_convnet": settings.FastConvNet,

@@ -38,7 +38,10 @@ class ImageOutput(Task):
 
     def sketch(self, batch: Arrays) -> Arrays:
         outputs, truth = self._pair
-        return {"predicted": sketches.of_images(batch[outputs[0]]), "truth": sketches.of_images(batch[truth])}
+        return {
+            "predicted": sketches.of_images(self.predicted(batch, outputs[0])),
+            "truth": sketches.of_images(batch[truth]),
+        }
 
     def agreements(self, kept: Arrays, sketches: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(sketches["predicted"], sketches["truth"])]

@@ -9,11 +9,11 @@ from pipeline.tasks.base import Arrays, Measure
 class IoU(Measure):
     class_families = {"miou": "iou"}
 
-    def __init__(self, classes: tuple[str, ...], output: str = "output") -> None:
-        self._classes, self._output = classes, output
+    def __init__(self, classes: tuple[str, ...]) -> None:
+        self._classes = classes
 
     def keep(self, batch: Arrays) -> Arrays:
-        return {"tallies": tallies(batch["mask"], batch[self._output], np.arange(len(self._classes)))}
+        return {"tallies": tallies(batch["mask"], batch["output"], np.arange(len(self._classes)))}
 
     def values(self, kept: Arrays) -> dict[str, float]:
         found = scores(kept["tallies"].sum(axis=0, dtype=np.int64), self._classes)

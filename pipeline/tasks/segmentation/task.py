@@ -109,10 +109,10 @@ class Segmentation(Task):
         }
 
     def keep(self, batch: Arrays) -> Arrays:
-        return metrics.IoU(self.schema.classes, self._predicted[0]).keep(batch)
+        return metrics.IoU(self.schema.classes).keep(batch | {"output": self.predicted(batch, self._predicted[0])})
 
     def sketch(self, batch: Arrays) -> Arrays:
-        sides = {"predicted": batch[self._predicted[0]], "truth": batch["mask"]}
+        sides = {"predicted": self.predicted(batch, self._predicted[0]), "truth": batch["mask"]}
         return {name: sketches.of_masks(own, len(self.schema.classes)) for name, own in sides.items()}
 
     def agreements(self, kept: Arrays, sketches: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -124,7 +124,7 @@ class Segmentation(Task):
         return {name: count for name, count in holding if count and found[f"iou/{name}"] <= LEAST_IOU}
 
     def keep_shared(self, batch: Arrays, shared: np.ndarray) -> Arrays:
-        tallies = metrics.tallies(batch["mask"], batch[self._predicted[0]], shared)
+        tallies = metrics.tallies(batch["mask"], self.predicted(batch, self._predicted[0]), shared)
         return {"counts": tallies.any(axis=(1, 2)), "tallies": tallies}
 
     def shared_series(self, kept: Arrays) -> dict[str, tuple[str, Series]]:

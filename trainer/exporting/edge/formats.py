@@ -46,7 +46,7 @@ def add_formats(export: LoadedExport, built: BuiltModel, dataset: Dataset) -> li
         rows += edge.add_int8(exact["metric"])
     if "tvm" in formats:
         rows.append(edge.add_tvm(plain))
-    _print_table(rows, f"{dataset.stored_as(dataset.evaluation_split)} {built.ranking_metric}")
+    _print_table(rows, f"{dataset.stored_as(dataset.evaluation_split)[0]} {built.ranking_metric}")
     return rows
 
 

@@ -1,0 +1,5 @@
+"""Finds defects, having learned from good images alone."""
+
+from pipeline.tasks.anomaly.task import Anomaly
+
+VARIANTS = (Anomaly,)
