@@ -1,6 +1,6 @@
 """anomalib's PatchCore at its defaults, on the splits of an index.csv. It runs in an environment of its own.
 
-python benchmarks/anomalib_peer.py INDEX RESULT_FILE BACKBONE
+python benchmarks/anomalib_peer.py INDEX RESULT_FILE
 """
 
 import csv
@@ -17,9 +17,9 @@ from sklearn.metrics import roc_auc_score
 BATCH_SIZE = 8
 
 
-def main(index: str, result_file: str, backbone: str) -> None:
+def main(index: str, result_file: str) -> None:
     rows = list(csv.DictReader(Path(index).read_text().splitlines()))
-    module = Patchcore(backbone=backbone)
+    module = Patchcore()
 
     def pixels(some: list[dict[str, str]]) -> torch.Tensor:
         read = (torch.from_numpy(np.array(Image.open(row["file"]).convert("RGB"))).permute(2, 0, 1) for row in some)

@@ -18,7 +18,6 @@ from pipeline.sources import index
 
 SHOWN = {"auroc": "AUROC", "pixel_auroc": "pixel AUROC", "recall": "caught", "false_alarm_rate": "false alarms"}
 SHOWN |= {"r2": "R²", "coverage": "coverage"}
-PEER_BACKBONE = "resnet50.a1_in1k"  # Its default, a wide ResNet-50, is not among the weights that we test with.
 CELLS, OTHER_CELLS = 400, 1000
 
 Row = tuple[object, str, str, object, str]  # file, split, label, mask, group
@@ -62,7 +61,7 @@ def anomaly(row: str, table: str) -> Rows:
 def patchcore(row: str, table: str, python: str) -> Rows:
     began, script = time.perf_counter(), Path(__file__).with_name("anomalib_peer.py")
     with tempfile.NamedTemporaryFile() as result:
-        if subprocess.run([python, script, table, result.name, PEER_BACKBONE], check=False).returncode:
+        if subprocess.run([python, script, table, result.name], check=False).returncode:
             raise InputError("anomalib failed; its message is above.")
         return {row: {SECONDS: time.perf_counter() - began} | json.load(result)}
 

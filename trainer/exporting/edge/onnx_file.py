@@ -93,6 +93,7 @@ def _metadata(built: BuiltModel, outputs: Tensors) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "classes": schema.classes,
+        "targets": schema.targets,
         "preprocessing": preprocessing,
         "outputs": {name: field.kind for name, field in built.fields_of(outputs).items()},
     }
