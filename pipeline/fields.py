@@ -214,6 +214,10 @@ class Spatial(Field):
     def legend(self, value: np.ndarray, schema: Conventions) -> list[overlays.Entry]:
         return []
 
+    def is_blank(self, value: np.ndarray) -> bool:
+        """Whether drawing it would add nothing."""
+        return False
+
     def file_name(self, input_name: str) -> str:
         return images.writable_name(input_name, self.dtype)
 
@@ -327,6 +331,9 @@ class Defects(Mask):
 
     def legend(self, value: np.ndarray, schema: Conventions) -> list[overlays.Entry]:
         return []
+
+    def is_blank(self, value: np.ndarray) -> bool:
+        return not (value == 1).any()
 
 
 FIELDS: dict[str, type[Field]] = {

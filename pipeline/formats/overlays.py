@@ -59,7 +59,7 @@ def heat(picture: np.ndarray, levels: np.ndarray) -> np.ndarray:
     grey = np.atleast_3d(images.to_pillow(picture).convert("L"))
     steps = np.arange(256)
     table = np.where(steps[:, None] > 127, (255, 0, 0), (255, 220, 0)).astype(np.float32)
-    opacities = np.interp(steps, (64, 127, 128, 255), (0, 0.35, 0.4, OPACITY)).astype(np.float32)
+    opacities = np.interp(steps, (64, 127, 128, 255), (0, 0.5, 0.5, OPACITY)).astype(np.float32)
 
     def blend(rows: np.ndarray) -> np.ndarray:
         opacity = opacities[rows[..., 1:]]

@@ -3,13 +3,14 @@
 import collections
 import functools
 import re
+from collections.abc import Iterator
 
 from configs.errors import InputError
 from pipeline.sources.folders import Folder, Picture, shared_depth, some, words
 from pipeline.sources.groups import is_id_title
 from pipeline.sources.items import Contents, Rejection
 from pipeline.sources.labelling import Labelled, add_labelled
-from pipeline.sources.splits import UNLABELLED, find_places, is_filler
+from pipeline.sources.splits import UNLABELLED, find_places, is_filler, split_named
 from pipeline.sources.survey import Finding, Survey
 from pipeline.tasks.anomaly import names
 from pipeline.tasks.anomaly.names import GOOD
@@ -20,12 +21,10 @@ FEW_DEFECTS = 10  # With more of them, and some to learn from, a classifier is t
 
 
 def set_masks_aside(survey: Survey) -> None:
-    """A mask is named as one, or is a PNG beside a JPEG, and there is an image of its name."""
+    """A mask is named as one, or is a PNG beside a JPEG, and an image has its name or its neighbours'."""
     pictures, wrapping = survey.pictures, shared_depth(own.folder for own in survey.pictures)
     photos = {(own.folder, own.stem) for own in pictures if own.file.name.lower().endswith((".jpg", ".jpeg"))}
-    is_marked = functools.cache(
-        lambda folder: any(MASK_FOLDER.fullmatch(" ".join(words(n))) for n in folder[wrapping:])
-    )
+    is_marked = functools.cache(lambda folder: any(map(_is_for_masks, folder[wrapping:])))
 
     def may_be_mask(own: Picture) -> bool:
         is_twin = (own.folder, own.stem) in photos and own.file.name.lower().endswith(".png")
@@ -34,8 +33,8 @@ def set_masks_aside(survey: Survey) -> None:
     stems = {own.stem for own in pictures if not may_be_mask(own)}
     masks = {own for own in pictures if may_be_mask(own) and MASK_MARK.sub("", own.stem) in stems}
     folders = {own.folder for own in masks if is_marked(own.folder)}
-    survey.masks = [own for own in pictures if own in masks or own.folder in folders]
-    survey.pictures = [own for own in pictures if not (own in masks or own.folder in folders)]
+    masks |= {own for own in pictures if own.folder in folders or (masks and own.stem.lower().endswith("mask"))}
+    survey.masks, survey.pictures = ([own for own in pictures if (own in masks) == side] for side in (True, False))
 
 
 def examine(survey: Survey) -> Finding | None:
@@ -75,14 +74,21 @@ def settle(contents: Contents, survey: Survey) -> None:
     for row, example in enumerate(contents.examples if survey.masks else ()):
         rows[by_name[example.files[0].name].stem].append(row)
 
-    def closeness(mask: Picture, row: int) -> tuple[int, bool]:
-        example = contents.examples[row]
-        shared = set(mask.folder) & set(by_name[example.files[0].name].folder)
-        return len(shared), contents.classes[example.label or 0] not in good
+    def candidates(mask: Picture) -> Iterator[tuple[tuple[int, bool], int]]:
+        """Rows, with how close each lies. A mask under masks/crack is never a good image's."""
+        kinds = {name for name in mask.folder if not (_is_for_masks(name) or is_filler(name) or split_named(name))}
+        for row in rows[MASK_MARK.sub("", mask.stem)]:
+            example = contents.examples[row]
+            folders, is_bad = (
+                set(by_name[example.files[0].name].folder),
+                contents.classes[example.label or 0] not in good,
+            )
+            if is_bad or kinds <= folders:
+                yield (len(folders.intersection(mask.folder)), is_bad), row
 
     unused = []
     for mask in survey.masks:
-        ranked = sorted(((closeness(mask, row), row) for row in rows[MASK_MARK.sub("", mask.stem)]), reverse=True)
+        ranked = sorted(candidates(mask), reverse=True)
         if not ranked or (ranked[1:] and ranked[1][0] == ranked[0][0]) or contents.examples[ranked[0][1]].files[1:]:
             unused.append(mask.file.name)
         else:
@@ -126,6 +132,10 @@ def _labels(survey: Survey) -> tuple[dict[Picture, str], bool]:
         return GOOD if split == "train" else UNLABELLED
 
     return {own: label(own) for own in survey.pictures}, bool(good)
+
+
+def _is_for_masks(folder: str) -> bool:
+    return bool(MASK_FOLDER.fullmatch(" ".join(words(folder))))
 
 
 def _from_name(stem: str) -> str:

@@ -46,6 +46,7 @@ def fitting(survey: Survey, index: Index | None = None, *, or_near: bool = False
         seen, labels = f"{index.table.name} has a column `{index.kind}`", index.column("label")
         is_inspected = "mask" in index.columns and bool(good_among(list(set(labels)), survey.data))
         truth = "value" if index.kind == "label" and measurements(labels, "label") and not index.is_ours else index.kind
+        seen += ", and good images" * is_inspected
         alike = (task for task in offered if task.learns_first_class == is_inspected)
         return {task.preset: Fit(task.kind, seen) for task in alike if is_inspected or task.truth == truth}
     found: dict[str, Fit] = {}

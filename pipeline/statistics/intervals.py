@@ -97,13 +97,13 @@ def around(value: float, standard_error: float, count: int) -> Interval:
 
 
 def conformal_limit(held_out: np.ndarray, independent: int, rate: float) -> float:
-    """What a new value exceeds at most at this rate, from values of which so many are `independent`.
+    """What a new value exceeds at this rate, from values of which so many are `independent`.
 
     Under `needed_for(rate)` of them no rank is high enough, and Student's prediction bound stands in.
     """
     if independent >= needed_for(rate):
-        level = (1 - rate) * (independent + 1) / independent - 1e-12
-        return float(np.quantile(held_out, min(1, level), method="inverted_cdf"))
+        level = (1 - rate) * (independent + 1) / independent
+        return float(np.quantile(held_out, min(1, level), method="interpolated_inverted_cdf"))
     freedom = max(1, independent - 1)
     reach = special.stdtrit(freedom, 1 - rate) * held_out.std() * math.sqrt(1 + 2 / freedom)
     return float(max(held_out.max(), held_out.mean() + reach))

@@ -61,7 +61,7 @@ def truth(item: Item, catalog: Catalog) -> list[list[Any]]:
     (split, row), schema, drawn = item.stored, catalog.schema, []
     example, (first, *others) = catalog.dataset.fetch(split, [row])[row], schema.spatial.items()
     below = first[1].draw(geometry.shrink(upright(item, catalog), 800), schema)
-    for name, field in (own for own in others if example[own[0]].any() or not catalog.task.learns_first_class):
+    for name, field in (own for own in others if not own[1].is_blank(example[own[0]])):
         pixels = field.draw(field.restore(example[name], below.shape, schema), schema, below)
         drawn.append(["ground truth", images.png_data_url(images.encode_quickly(pixels))])
     return drawn

@@ -55,6 +55,7 @@ def worst_examples(
 def write_suspects(task: Task, kept: Mapping[str, Arrays], dataset: Dataset, model_dir: str) -> None:
     """suspects.csv, from what the task kept of each split's held-out predictions."""
     described = {split: descriptions.read(dataset, split) for split in kept}
+    kept = {split: content_cache.take(own, slice(dataset.count(split))) for split, own in kept.items()}
     spots = [(split, row) for split, own in described.items() for row in range(len(own.ids))]
     groups: list[int] = []
 
@@ -73,7 +74,9 @@ def write_suspects(task: Task, kept: Mapping[str, Arrays], dataset: Dataset, mod
     for score, place, label, suggested in shown:
         split, row = spots[place]
         told: dict[str, Any] = {"truth": label, "prediction": suggested, **cells(split, row)}
-        pictures = _stored(examples[split][row], dataset, sizes[split][row])
+        size, drawn = sizes[split][row], spatial(task.outputs).items()
+        pictures = _stored(examples[split][row], dataset, size)
+        pictures += [_picture("prediction", own, kept[split][n][row], size) for n, own in drawn if n in kept[split]]
         exhibits.append(Exhibit(measure="score", value=score, pictures=pictures, **told))
 
     rows = (own._asdict() | cells(*spots[own.row]) for own in found)
@@ -90,9 +93,8 @@ def _sizes(dataset: Dataset, split: str) -> np.ndarray:
 
 def _stored(example: dict[str, Any], dataset: Dataset, size: np.ndarray) -> list[Picture]:
     roles = {dataset.schema.input_field: "input"}
-    return [
-        _picture(roles.get(name, "truth"), field, example[name], size) for name, field in dataset.schema.spatial.items()
-    ]
+    shown = ((name, field) for name, field in dataset.schema.spatial.items() if not field.is_blank(example[name]))
+    return [_picture(roles.get(name, "truth"), field, example[name], size) for name, field in shown]
 
 
 def _predicted(

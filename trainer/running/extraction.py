@@ -123,7 +123,12 @@ def for_siblings(config: Config, schema: Schema, weights: str, root: str, user: 
 def announced(images: Dataset, extractors: Mapping[str, Extractor], root: str) -> Iterator[Callable[[str], Chunks]]:
     """Gives each split's features, and shows the progress of them all."""
     keys = {split: images.input_keys(split, own.schema.input_field) for split, own in extractors.items()}
-    total, done = sum(map(len, keys.values())), sum(len(extractors[s].cache.find(keys[s])[0]) for s in keys)
+    wanted, done = set[tuple[str, str]](), 0
+    for split, own in extractors.items():  # Under cross-validation, val holds train again.
+        new = [key for key in keys[split] if (own.cache.folder, key) not in wanted]
+        done += len(own.cache.find(new)[0])
+        wanted |= {(own.cache.folder, key) for key in new}
+    total = max(done, len(wanted))
     if done < total:
         device = "the GPU" if tf.config.list_physical_devices("GPU") else "the CPU"
         log.info("Computing the frozen features of %s images on %s, into %s", f"{total - done:,}", device, root)

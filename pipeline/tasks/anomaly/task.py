@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from configs.errors import InputError
 from configs.schema import Config, Data
@@ -15,18 +16,19 @@ from pipeline.formats import geometry, images, masks
 from pipeline.statistics import randomization
 from pipeline.tasks.anomaly import names, settings, synthetic
 from pipeline.tasks.anomaly.names import DEFECT, GOOD, SYNTHETIC
-from pipeline.tasks.base import Annotations, Arrays, Baseline, Batches, Presentation, Task
+from pipeline.tasks.base import Annotations, Arrays, Baseline, Batches, Presentation, Suspect, Task
 from pipeline.tasks.classification.metrics import cuts
 from pipeline.tasks.segmentation import reading
 
 FALSE_ALARM_RATE = 0.05
+DEFECT_LOG_ODDS, LEAST_SUSPECT_SCORE = -6, 0.15  # The first is that of a good image at the median score.
 MOST_POINTS, MOST_SHARP_VALUES = 200, 16
 
 
 class Anomaly(Task):
     kind, job, truth, truth_type = "anomalies", "Finds defects in an image", "label", Label
     preset, layouts = "anomaly", ("table", "names", "good_folders")
-    predicts_classes = has_one_class = learns_first_class = keeps_shape = True
+    predicts_classes = has_one_class = learns_first_class = keeps_shape = finds_suspects = True
     operating_advice = "To catch more, at the cost of more false alarms, raise operating_point.false_alarm_rate."
     models = {"anomaly": settings.NearestPatches}
     metrics = {
@@ -131,11 +133,19 @@ class Anomaly(Task):
             yield Doubt(text="No real defect was tried: the score is on synthetic ones. Add a few real ones to know")
         if recall < 0.5:
             text = f"At its threshold the model catches only {caught} of the {'synthetic ' * is_synthetic}defects"
-            is_useless = (found.get("recall", (recall,))[0] if is_synthetic else recall) <= rate
-            hint = "Add good images, take them more alike, or raise operating_point.false_alarm_rate"
-            yield Doubt(text=f"{text}. {hint}", refuses=is_useless)
+            hint = "Review the suspect good images, add more, or raise operating_point.false_alarm_rate"
+            yield Doubt(text=f"{text}. {hint}", refuses=is_synthetic and recall <= rate)
         elif missed := [name for name in self.schema.classes if evaluation.metrics.get(f"recall/{name}") == 0]:
             yield Doubt(text=f"At its threshold the model catches none of {', '.join(missed)}")
+
+    def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
+        """Good images that the others do not explain. Good scores have an exponential tail, and a defect's is any."""
+        rows = np.flatnonzero(kept["label"] == 0)
+        median, high = np.quantile(scores := kept["score"][rows], (0.5, 0.8))
+        chances = special.expit((scores - median) / (high - median + 1e-6) * np.log(2.5) + DEFECT_LOG_ODDS)
+        for row, chance in zip(rows.tolist(), chances.tolist(), strict=True):
+            if kept["is_anomaly"][row] or chance >= LEAST_SUSPECT_SCORE:
+                yield Suspect(chance, row, GOOD, DEFECT)
 
     @property
     def compared_outputs(self) -> list[str]:

@@ -55,7 +55,7 @@ class Regression(Task):
         "rmse": Meaning(False, "The root of the mean squared error. Large errors cost the most."),
         "r2": Meaning(True, "The share of the labels' variance that is explained. The mean scores 0.", -math.inf, 1),
         "coverage": share("The share of labels that lie in their 90% interval."),
-        "interval_width": Meaning(False, "From `low` to `high`, in the label's own unit."),
+        "interval_width": Meaning(False, "The width of the 90% interval, in the label's own unit."),
     }
 
     @classmethod

@@ -78,3 +78,8 @@ def test_a_table_gives_labels_or_only_groups():
         ["good/0.jpg", "good/1.jpg", "bad/2.jpg"], "anomaly", table("tile", "a", "a", "b"), group_column="tile"
     )
     assert sides(grouped) == [["good"], ["bad"]] and {own.group for own in grouped.examples} == {"a", "b"}
+
+
+def test_the_mask_of_a_defect_that_is_gone_goes_to_no_good_image():
+    found = read(names("good/{n}.png", "ground_truth/cut/{n}_mask.png"), "anomaly")
+    assert [len(own.files) for own in found.examples] == [1] * 3 and "fit no one image" in found.notes[0]

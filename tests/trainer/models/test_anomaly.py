@@ -142,7 +142,7 @@ def test_a_defect_among_the_good_is_found_and_moved_by_the_review_page(run):
     write(parts.inspected("source", 44), {"good/hidden.png": parts.part(99, at=(20, 40))[0][..., ::-1]})
     run().succeeded()
     page = Page()
-    assert next(iter(page.cards("mistakes"))) == "good/hidden.png"
+    assert next(iter(page.cards("mistakes"))) == next(iter(page.cards("suspects"))) == "good/hidden.png"
     assert {own["split"] for name, own in page.cards("all", **{"class": "stain"}).items()} == {"val"}
     shown = page.client.get(f"/presentation/{page.key('stain/1.png')}").json
     assert shown["headline"].startswith("Anomaly") and len(shown["pictures"]) == 2
