@@ -74,6 +74,9 @@ models:
   photos: {
     backbone: facebook/dinov2-small, class_balance: 1, penalties: [0.2, 0.04, 0.008], four_blocks: false, folds: 0,
     familiar_examples: 0}
+  regression: {
+    backbone: facebook/dinov2-small, penalties: [5, 1, 0.2, 0.04], four_blocks: true, folds: 5, familiar_examples: 2048}
+  anomaly: {backbone: facebook/dinov2-small, bank_patches: 8192, worst_share: 0.01, folds: 10}
   photos_finetune: {backbone: facebook/dinov2-small, class_balance: 1, frozen_share: 0, train_batch_norm: false}
   masks: {backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1, window: 0.5}
   masks_finetune: {

@@ -18,6 +18,8 @@ SHRUNK = {
     "masks_finetune": ["model.backbone=backbone", "data.size=[48,64]", "model.width=4"],
     "photos": ["model.backbone=backbone", "data.size=32"],
     "photos_finetune": ["model.backbone=backbone", "data.size=32"],
+    "regression": ["model.backbone=backbone", "data.size=32"],
+    "anomaly": ["model.backbone=backbone", "data.size=64", "model.bank_patches=64", "model.worst_share=0.1"],
 }
 PRESETS = [name for name in preset_names() if load_config(name).model.name != "none"]
 ONE_PRESET_A_MODEL = sorted({load_config(name).model.name: name for name in reversed(PRESETS)}.values())

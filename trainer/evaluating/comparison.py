@@ -54,7 +54,7 @@ def compare(
         "candidate": new.metrics,
         "examples": new.count,
         "seen": None if seen is None else int((~is_new).sum()),
-        "is_fair": is_fair,
+        "is_fair": bool(is_new.all()) or (is_fair and new.metrics.get(built.ranking_metric, 0) is not None),
         "shared_classes": len(shared),
         "served_misses": list(built.task.missed_classes(old.kept)),
         "significant": significant,

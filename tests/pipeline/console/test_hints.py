@@ -129,7 +129,10 @@ NOT_CALLED = {"doctor": "trainer.running.training_data._prepare"}  # It opens on
 NOT_PRINTED = {
     # Its input is always given, and is no built-in source.
     ("predict", "pipeline.sources.source.locate", "source"),
-    ("predict", "pipeline.sources.ignored_files.set_masks_aside", "config"),  # Image files go through no layout.
+    *(  # Image files go through no layout.
+        ("predict", f"pipeline.sources.{path}", "config")
+        for path in ("ignored_files.set_masks_aside", "label_columns.measurements", "layouts._why_none_fits")
+    ),
     *(
         ("run", "trainer.running.request.Request", flag)
         for flag in ("mode", "input", "output_dir", "full_resolution", "data_dir")

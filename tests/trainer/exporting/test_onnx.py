@@ -25,7 +25,7 @@ from tests.support.schemas import schema_for
 from trainer.exporting.edge import litert, onnx_file
 from trainer.learning.built_model import BuiltModel
 
-ON_BACKBONES = ("facades_sharp", "masks", "masks_finetune", "photos", "photos_finetune")
+ON_BACKBONES = ("facades_sharp", "masks", "masks_finetune", "photos", "photos_finetune", "anomaly", "regression")
 
 
 def stirred(config):
@@ -35,6 +35,8 @@ def stirred(config):
     random, reach = np.random.default_rng(0), 0.6 if "convnet" in config.model.name else 0.1
     for variable in built.variables.values():
         variable.assign_add(random.uniform(-reach, reach, variable.shape).astype(variable.dtype.name))
+    if config.model.name == "regression":  # Or its outputs would all be cut to one bound.
+        built.model.networks["scale"].set(spread=np.ones(3), bounds=np.repeat([[-99], [99]], 3, axis=1))
     return built
 
 

@@ -110,7 +110,9 @@ def test_defects_change_nothing_that_is_served_and_the_export_answers_as_trainin
     assert len(Path(Outcome.load("other").data_dir("other"), "index.csv").read_text().splitlines()) == 41
 
     shutil.rmtree("source/stain")
-    assert "Training is already" not in run("--set=data.size=64").succeeded().text  # Beside the served one.
+    # The served model has learned the images that the synthetic defects are drawn on.
+    assert "Too few are left to compare them" in run("--set=model.bank_patches=512").succeeded().text
+    run("--set=data.size=64").succeeded()
     assert Outcome.load("root").comparison["served"]["auroc"] > 0.5
 
 

@@ -62,7 +62,7 @@ def test_the_gate_refuses_numbers_that_the_images_do_not_show(run):
 def test_a_mistyped_number_does_no_harm_is_the_first_suspect_and_is_corrected_by_typing(run):
     parts.measured("source")
     rows = list(csv.reader(Path("source/labels.csv").read_text().splitlines()))
-    right, rows[8][1], rows[9][1] = rows[8][1], "9000", ""
+    right, missing, rows[8][1], rows[9][1] = rows[8][1], rows[9][1], "9000", ""
     Path("source/labels.csv").write_text("\n".join(map(",".join, rows)))
     run().succeeded()
     first = next(evaluations.read_table(f"{places.find_run('root')}/suspects.csv"))
@@ -71,13 +71,13 @@ def test_a_mistyped_number_does_no_harm_is_the_first_suspect_and_is_corrected_by
 
     own = Page()
     assert "where a number" in own.decide("images/8.png", "label", "heavy")["error"] and not saved()
-    own.decide("images/8.png", "label", "-1,5")
+    own.decide("images/8.png", "label", missing.replace(".", ","))
     with serving(own.app) as url, browser(url) as page:
         wait_for(page, "#verdict", "Labelled 9000")
         wait_for(page, "#legend", "weight")
         press(page, right, "\n")
         wait_for(page, "#queues", "Reviewed 2")
-    assert saved() == {"images/8.png": ("add", "-1.5"), "images/7.png": ("relabel", right)}
+    assert saved() == {"images/8.png": ("add", missing), "images/7.png": ("relabel", right)}
     assert "1 relabelled, 1 newly labelled" in run().succeeded().text
     assert json.loads(Path(places.find_run("root"), "metrics.json").read_text())["metrics"]["r2"] > 0.6
     call("trainer.predict", "--model=root", "--input=source/images", "--output_dir=out").succeeded()
