@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -19,6 +20,8 @@ from pipeline.sources import index
 SHOWN = {"auroc": "AUROC", "pixel_auroc": "pixel AUROC", "recall": "caught", "false_alarm_rate": "false alarms"}
 SHOWN |= {"r2": "R²", "coverage": "coverage"}
 CELLS, OTHER_CELLS = 400, 1000
+# With glibc's defaults, choosing the coreset fragments the heap by 20 MB a step, until the machine has none left.
+MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=1048576:glibc.malloc.hugetlb=1"}
 
 Row = tuple[object, str, str, object, str]  # file, split, label, mask, group
 
@@ -61,7 +64,7 @@ def anomaly(row: str, table: str) -> Rows:
 def patchcore(row: str, table: str, python: str) -> Rows:
     began, script = time.perf_counter(), Path(__file__).with_name("anomalib_peer.py")
     with tempfile.NamedTemporaryFile() as result:
-        if subprocess.run([python, script, table, result.name], check=False).returncode:
+        if subprocess.run([python, script, table, result.name], env=os.environ | MALLOC, check=False).returncode:
             raise InputError("anomalib failed; its message is above.")
         return {row: {SECONDS: time.perf_counter() - began} | json.load(result)}
 
