@@ -21,7 +21,7 @@ SHOWN = {"auroc": "AUROC", "pixel_auroc": "pixel AUROC", "recall": "caught", "fa
 SHOWN |= {"r2": "R²", "coverage": "coverage"}
 CELLS, OTHER_CELLS = 400, 1000
 # With glibc's defaults, choosing the coreset fragments the heap by 20 MB a step, until the machine has none left.
-MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=1048576:glibc.malloc.hugetlb=1"}
+MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=65536:glibc.malloc.hugetlb=1"}
 
 Row = tuple[object, str, str, object, str]  # file, split, label, mask, group
 

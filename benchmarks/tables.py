@@ -19,7 +19,7 @@ def speed_ups(samples: Samples, baseline: str | None) -> dict[str, float]:
 
 
 def table(samples: Samples, baseline: str | None) -> str:
-    first, *others = next(iter(samples.values()))
+    first, *others = dict.fromkeys(column for values in samples.values() for column in values)
     ratios = speed_ups(samples, baseline)
     lines = [["", first, "range", *(["speed"] if ratios else []), *others]]
     lines.append(["---", *["---:"] * (len(lines[0]) - 1)])
@@ -27,7 +27,7 @@ def table(samples: Samples, baseline: str | None) -> str:
         spread = (
             f"{_show(min(values[first]))} to {_show(max(values[first]))}" if len(values[first]) > 1 else "one round"
         )
-        medians = [_show(statistics.median(values[column])) for column in (first, *others)]
+        medians = [_show(statistics.median(values[own])) if own in values else "" for own in (first, *others)]
         lines.append([row, medians[0], spread, *([f"{ratios[row]:.2f}x"] if ratios else []), *medians[1:]])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
