@@ -143,7 +143,7 @@ def _say_findings(outcome: Outcome) -> None:
 def _lineage(request: RunRequest, stages: Stages, export_folder: str, evaluation: Evaluation) -> dict[str, Any]:
     description, saved = exports.describe(export_folder), SavedRun.find(stages.model_dir)
     assert saved is not None
-    scored = {"step", "split", "folds", "examples", "metrics", "intervals", "baseline", "ranking_metric"}
+    scored = {"step", "split", "folds", "examples", "metrics", "intervals", "baseline", "ranking_metric", "doubts"}
     return {
         "export_digest": description["digest"],
         "weights_digest": description["weights_digest"],

@@ -145,7 +145,7 @@ class Anomaly(Task):
         chances = special.expit((scores - median) / (high - median + 1e-6) * np.log(2.5) + DEFECT_LOG_ODDS)
         for row, chance in zip(rows.tolist(), chances.tolist(), strict=True):
             if kept["is_anomaly"][row] or chance >= LEAST_SUSPECT_SCORE:
-                yield Suspect(chance, row, GOOD, DEFECT)
+                yield Suspect(chance / 2, row, GOOD, DEFECT)  # The oddest may as well be good, and in other light.
 
     @property
     def compared_outputs(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+import types
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from tests.shardline.test_review import Page
 from tests.support import parts
 from tests.support.commands import call, run_here
 from tests.support.pictures import write
+from trainer.serving.app import create_app
+from trainer.serving.live_model import LiveModel
 
 
 @pytest.fixture
@@ -107,6 +110,8 @@ def test_defects_change_nothing_that_is_served_and_the_export_answers_as_trainin
     assert "No real defect was tried" in run(root="other", source="alone").succeeded().text
     assert "No real defect was tried" in Path("other/report.html").read_text()
     assert "No real defect was tried" in Path("other/serving/1/assets.extra/model_card.md").read_text()
+    page = create_app(types.SimpleNamespace(model=LiveModel(places.find_export("other")))).test_client().get("/")
+    assert "No real defect was tried" in page.text
     assert len(Path(Outcome.load("other").data_dir("other"), "index.csv").read_text().splitlines()) == 41
 
     shutil.rmtree("source/stain")
