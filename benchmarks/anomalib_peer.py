@@ -5,7 +5,6 @@ python benchmarks/anomalib_peer.py INDEX RESULT_FILE
 
 import csv
 import json
-import resource
 import sys
 from pathlib import Path
 
@@ -39,8 +38,7 @@ def main(index: str, result_file: str) -> None:
         files = (Image.open(row["mask"]) if row["mask"] else Image.new("L", (1, 1)) for row in test)
         masks = np.stack([own.convert("L").resize(maps.shape[:0:-1], Image.Resampling.NEAREST) for own in files]) > 127
         scores["% pixel AUROC"] = roc_auc_score(masks.ravel(), maps.ravel())
-    memory = {"peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6}
-    Path(result_file).write_text(json.dumps(memory | {name: 100 * float(value) for name, value in scores.items()}))
+    Path(result_file).write_text(json.dumps({name: 100 * float(value) for name, value in scores.items()}))
 
 
 if __name__ == "__main__":

@@ -22,12 +22,16 @@ ACCURACY = "% right on test"
 
 
 def timed(module: str, arguments: Sequence[str], **variables: str) -> dict[str, float]:
+    return timed_program(module, [*processes.module_command(module), *arguments], **variables)
+
+
+def timed_program(name: str, words: Sequence[str], **variables: str) -> dict[str, float]:
     """CPU time includes the local worker processes, and memory is that of the largest process."""
-    began, words = time.perf_counter(), [*processes.module_command(module), *arguments]
+    began = time.perf_counter()
     child = subprocess.Popen(words, stdout=subprocess.DEVNULL, env={**os.environ, **variables})
     _, status, usage = os.wait4(child.pid, 0)
     if status:
-        raise InputError(f"{module} failed; its message is above.")
+        raise InputError(f"{name} failed; its message is above.")
     megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
     return {SECONDS: time.perf_counter() - began, CPU_SECONDS: usage.ru_utime + usage.ru_stime, MEMORY: megabytes}
 

@@ -2,18 +2,14 @@
 
 import csv
 import json
-import os
-import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.commands import timed
+from benchmarks.commands import timed, timed_program
 from benchmarks.trial import MEMORY, SECONDS, Rows
-from configs.errors import InputError
 from pipeline.artifacts import evaluations, places
 from pipeline.sources import index
 
@@ -62,11 +58,10 @@ def anomaly(row: str, table: str) -> Rows:
 
 
 def patchcore(row: str, table: str, python: str) -> Rows:
-    began, script = time.perf_counter(), Path(__file__).with_name("anomalib_peer.py")
+    script = str(Path(__file__).with_name("anomalib_peer.py"))
     with tempfile.NamedTemporaryFile() as result:
-        if subprocess.run([python, script, table, result.name], env=os.environ | MALLOC, check=False).returncode:
-            raise InputError("anomalib failed; its message is above.")
-        return {row: {SECONDS: time.perf_counter() - began} | json.load(result)}
+        measured = timed_program("anomalib", [python, script, table, result.name], **MALLOC)
+        return {row: {SECONDS: measured[SECONDS], MEMORY: measured[MEMORY]} | json.load(result)}
 
 
 def solar_cells(source: str, draws: int) -> Rows:
