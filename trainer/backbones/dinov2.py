@@ -117,8 +117,12 @@ class Embedding(Part):
         self.offsets = self.new_weight("offsets", (self.token_count, width), self._offsets_reader(has_registers))
 
     def call(self, pixels: tf.Tensor) -> tf.Tensor:
-        patches = tf.nn.conv2d(self.narrowed(pixels), self.narrowed(self.kernel), self.side, "VALID")
-        patches = tf.reshape(tf.cast(patches, tf.float32) + self.bias, (-1, math.prod(self.grid), self.width))
+        # A product, since oneDNN takes half a second over this convolution for a lone image.
+        (rows, columns), side = self.grid, self.side
+        strips = tf.reshape(pixels[:, : rows * side, : columns * side], (-1, side, columns, side * 3))
+        flat = tf.reshape(tf.transpose(strips, (0, 2, 1, 3)), (-1, side * side * 3))
+        patches = tf.matmul(self.narrowed(flat), tf.reshape(self.narrowed(self.kernel), (-1, self.width)))
+        patches = tf.reshape(tf.cast(patches, tf.float32) + self.bias, (-1, rows * columns, self.width))
         return tf.pad(patches, ((0, 0), (1 + self.register_count, 0), (0, 0))) + self.offsets
 
     def compute_output_shape(self, shape: Any) -> Any:

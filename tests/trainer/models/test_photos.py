@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pipeline.formats import records
 from tests.support import backbones
 from tests.support.commands import call, needs_estimator, run_here, task
 from tests.support.photos import COLOURS, class_folders, small, tagged, tinted
@@ -26,6 +27,11 @@ def train(model_dir, *flags, config=None, engine="strategy", mode="train"):
 
 def metrics(model_dir):
     return json.loads(Path(model_dir, "metrics.json").read_text())["metrics"]
+
+
+def features_in(shard):
+    stored = map(records.decode_features, records.unframe(shard.read_bytes()))
+    return np.array([np.frombuffer(own["features"][0], np.float32) for own in stored])
 
 
 def predictions(model_dir, folder):
@@ -81,10 +87,16 @@ def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch)
     assert "frozen features of" not in train("second", "--set=model.penalties=[1]").succeeded().text
     shard = next(Path("runs/datasets").glob("*/features/*/train-*"))
     shard.write_bytes(shard.read_bytes()[:-1])
-    pack = max(Path("runs/datasets").glob("*/cache/features-*/*.bin"), key=lambda path: path.stat().st_size)
-    pack.write_bytes(pack.read_bytes()[::-1])
     train("third").succeeded()
     assert_identical(state("third"), state("first"))
+    before = features_in(shard)
+    shard.unlink()
+    for pack in Path("runs/datasets").glob("*/cache/features-*/*.bin"):
+        pack.write_bytes(pack.read_bytes()[::-1])
+    train("recomputed").succeeded()
+    # They are now in other batches, and some CPUs round the last rows of a small product differently.
+    after = [features_in(path) for path in shard.parent.glob("train-*")]
+    assert min(np.abs(own - before).max() for own in after if own.shape == before.shape) < 1e-5
 
     shutil.rmtree("backbone")
     backbones.dinov2("backbone", seed=1)
