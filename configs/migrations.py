@@ -44,7 +44,8 @@ config:
     split_column: null, group_column: null, input_folder: null, target_folder: null, input_affix: null,
     target_affix: null, image_key: null, label_key: null, include: null, exclude: null, class_depth: null,
     presence_column: null, uncertain_flags: null, numbers_as_classes: false, mask_values: null, mask_frame: null,
-    missing_masks: null, several_masks: null, good_classes: null, decimal_mark: null, background: white, levels: false}
+    missing_masks: null, several_masks: null, good_classes: null, decimal_mark: null, background: white, levels: false,
+    box_frame: null, missing_boxes: null}
   limits: {max_megapixels: 120, max_unpacked_gigabytes: 100, max_rejected_share: 0.2}
   augment: {
     crop_area: 1, crop_aspect: 1.3333333333333333, enlarge: 1, flip_horizontal: false, flip_vertical: false,
@@ -78,10 +79,17 @@ models:
     backbone: facebook/dinov2-small, penalties: [5, 1, 0.2, 0.04], four_blocks: true, folds: 5, familiar_examples: 2048}
   anomaly: {backbone: facebook/dinov2-small, bank_patches: 8192, worst_share: 0.01, folds: 10}
   photos_finetune: {backbone: facebook/dinov2-small, class_balance: 1, frozen_share: 0, train_batch_norm: false}
-  masks: {backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1, window: 0.5}
+  detection: {
+    backbone: facebook/dinov2-small, tile: null, width: 96, dropout: 0.1, max_boxes: null, window: 0.75, mirror: true}
+  detection_finetune: {
+    backbone: facebook/dinov2-small, tile: null, width: 96, dropout: 0.1, max_boxes: null, frozen_share: 0,
+    train_batch_norm: false}
+  masks: {
+    backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1, window: 0.5,
+    tile: null}
   masks_finetune: {
     backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1,
-    frozen_share: 0, train_batch_norm: false}
+    frozen_share: 0, train_batch_norm: false, tile: null}
   pix2pix: {
     width: 64, levels: 8, normalize: true, dropout: 0.5, discriminator: patch, reconstruction: l1,
     reconstruction_weight: 100}

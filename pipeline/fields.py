@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from configs.errors import InputError
-from pipeline.formats import geometry, images, masks, overlays
+from pipeline.formats import boxes, geometry, images, masks, overlays
 
 FieldKind = Literal[
-    "picture", "mask", "label", "labels", "numbers", "text", "features", "flag", "value", "heatmap", "defects"
+    "picture", "mask", "label", "labels", "numbers", "text", "features", "flag", "value", "heatmap", "defects",
+    "boxes", "size",
 ]  # fmt: skip
 TOLERANCE = 1e-3  # Between two runtimes of one model.
 SHOWN_NUMBERS = 16
@@ -32,6 +33,7 @@ class Conventions:
     # Not compared: a model suits a dataset however it is stored.
     interpolation: str = dataclasses.field(default="bilinear", compare=False)
     storage: str = dataclasses.field(default="raw", compare=False)
+    class_ids: tuple[int, ...] = dataclasses.field(default=(), compare=False)  # As the source's files number them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Field:
     is_spatial: ClassVar[bool] = False  # It lies over the image, so it follows every crop, resize and augmentation.
     is_categorical: ClassVar[bool] = False  # It holds class numbers, which are never blended.
     is_sized_in_graph: ClassVar[bool] = False  # The export does better than `restore`, given the whole input.
+    is_overlaid: ClassVar[bool] = False  # It is shown over its image.
 
     @property
     def white(self) -> int:
@@ -89,6 +92,17 @@ class Field:
     def translate(self, batch: np.ndarray, theirs: Conventions, ours: Conventions) -> np.ndarray:
         """Another export's outputs, as our model's predict() would give them."""
         return batch
+
+    def restore(self, value: np.ndarray, size: tuple[int, ...], schema: Conventions) -> np.ndarray:
+        """From the model's size to an input's."""
+        return value
+
+    def cut(self, value: Any, corner: np.ndarray, size: tuple[int, int], shrinkage: int = 1) -> Any:
+        """A tile's, from its top and left. With `shrinkage`, of the image made smaller by that factor."""
+        return value
+
+    def file_name(self, input_name: str) -> str:
+        return f"{posixpath.splitext(input_name)[0]}.png"
 
 
 class Numbers(Field):
@@ -189,7 +203,6 @@ class Spatial(Field):
     """Height x width x channels. A record holds raw pixels or, under data.storage=encoded, a JPEG or a PNG."""
 
     is_spatial = True
-    is_overlaid: ClassVar[bool] = False  # It is shown over its image, with a legend.
 
     def interpolation(self, schema: Conventions) -> str:
         return "nearest" if self.is_categorical else schema.interpolation
@@ -203,9 +216,13 @@ class Spatial(Field):
             return super().decode(feature, schema)
         return np.array(self.fit(images.decode(feature[0]), schema))
 
-    def restore(self, value: np.ndarray, size: tuple[int, ...], schema: Conventions) -> np.ndarray:
-        """The inverse of `fit`: from the model's size to an input's."""
-        raise NotImplementedError
+    def cut(self, value: Any, corner: np.ndarray, size: tuple[int, int], shrinkage: int = 1) -> Any:
+        if shrinkage > 1:  # As average pooling does.
+            value = np.pad(
+                value, ((0, size[0] * shrinkage - len(value)), (0, size[1] * shrinkage - value.shape[1]), (0, 0))
+            )
+            value = value.reshape(size[0], shrinkage, size[1], shrinkage, -1).mean((1, 3)).round().astype(value.dtype)
+        return value[corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]]
 
     def draw(self, value: np.ndarray, schema: Conventions, below: np.ndarray | None = None) -> np.ndarray:
         """8-bit pixels to look at. One that `is_overlaid` lies over the image `below`, if that is given."""
@@ -217,9 +234,6 @@ class Spatial(Field):
     def is_blank(self, value: np.ndarray) -> bool:
         """Whether drawing it would add nothing."""
         return False
-
-    def file_name(self, input_name: str) -> str:
-        return images.writable_name(input_name, self.dtype)
 
     def to_file(self, value: np.ndarray, name: str, schema: Conventions) -> bytes:
         return images.encode(value, name)
@@ -256,6 +270,9 @@ class Image(Spatial):
     def difference(self, found: np.ndarray, expected: np.ndarray) -> float:
         return super().difference(found.clip(0, 1), expected.clip(0, 1))
 
+    def file_name(self, input_name: str) -> str:
+        return super().file_name(input_name) if self.is_overlaid else images.writable_name(input_name, self.dtype)
+
     def translate(self, batch: np.ndarray, theirs: Conventions, ours: Conventions) -> np.ndarray:
         return np.stack([geometry.fit(pixels, self.shape) for pixels in batch]) / np.float32(np.iinfo(batch.dtype).max)
 
@@ -284,9 +301,6 @@ class Mask(Spatial):
     def legend(self, value: np.ndarray, schema: Conventions) -> list[overlays.Entry]:
         return overlays.legend(value, schema.classes, schema.colours)
 
-    def file_name(self, input_name: str) -> str:
-        return f"{posixpath.splitext(input_name)[0]}.png"
-
     def to_file(self, value: np.ndarray, name: str, schema: Conventions) -> bytes:
         if value.min() < 0 or value.max() > masks.IGNORED:
             raise InputError(f"The model's mask holds {value.min()} to {value.max()}. A mask holds 0 to 255.")
@@ -314,9 +328,6 @@ class Heatmap(Image):
     def legend(self, value: np.ndarray, schema: Conventions) -> list[overlays.Entry]:
         return [overlays.Entry(1, "over the threshold", overlays.HOT, float(np.mean(value > self.white / 2)))]
 
-    def file_name(self, input_name: str) -> str:
-        return f"{posixpath.splitext(input_name)[0]}.png"
-
 
 class Defects(Mask):
     """1 where an image is defective. It holds no class, since the image's label says what the defect is."""
@@ -336,8 +347,56 @@ class Defects(Mask):
         return not (value == 1).any()
 
 
+@dataclasses.dataclass(frozen=True)
+class Boxes(Field):
+    """In the model's pixels. Ground truth has the columns of pipeline.formats.boxes, and an output only the corners.
+
+    A record holds the real rows, and a batch pads them. So a model suits a dataset however many there are.
+    """
+
+    shape: tuple[int, ...] = dataclasses.field(default=(), compare=False)
+    frame: tuple[int, ...] = ()  # The model's height and width.
+
+    kind, is_array, is_overlaid = "boxes", False, True
+
+    def encode(self, value: Any) -> Any:
+        return value.astype(self.dtype).tobytes()
+
+    def decode(self, feature: list[Any], schema: Conventions) -> Any:
+        return np.frombuffer(feature[0], self.dtype).reshape(-1, self.shape[1]).copy()
+
+    def to_row(self, decoded: Any) -> Any:
+        return np.pad(decoded, ((0, self.shape[0] - len(decoded)), (0, 0)))
+
+    def classes_in(self, value: Any) -> list[int]:
+        return sorted(set(value[value[:, boxes.STATE] == boxes.REAL, boxes.CLASS].astype(int).tolist()))
+
+    def difference(self, found: np.ndarray, expected: np.ndarray) -> float:
+        return super().difference(found / 100, expected / 100)  # The tolerance is a tenth of a pixel.
+
+    def restore(self, value: np.ndarray, size: tuple[int, ...], schema: Conventions) -> np.ndarray:
+        return boxes.scaled(value, geometry.filled(size, self.frame, schema.fit), size)
+
+    def cut(self, value: Any, corner: np.ndarray, size: tuple[int, int], shrinkage: int = 1) -> Any:
+        """Boxes keep their parts outside the tile. In a shrunken image, those that the tiles answer for are ignored."""
+        moved = np.hstack([value[:, :4] / shrinkage - np.tile(corner[::-1], 2), value[:, 4:]]).astype(self.dtype)
+        if shrinkage > 1:
+            moved[(value[:, 2:4] - value[:, :2]).max(axis=1) < min(size) / 8, boxes.STATE] = boxes.IGNORED
+        return moved[boxes.areas(boxes.clipped(moved, size)) > 0]
+
+
+class Size(Numbers):
+    """The height and width of an example's upright source."""
+
+    kind, is_array = "size", False
+
+    def describe(self, value: Any, schema: Conventions) -> str:
+        return ""
+
+
 FIELDS: dict[str, type[Field]] = {
-    own.kind: own for own in (Image, Mask, Label, Labels, Numbers, Value, Text, Features, Flag, Heatmap, Defects)
+    own.kind: own
+    for own in (Image, Mask, Label, Labels, Numbers, Value, Text, Features, Flag, Heatmap, Defects, Boxes, Size)
 }
 
 
@@ -356,3 +415,8 @@ def by_class(batch: np.ndarray, theirs: Sequence[str], ours: Sequence[str]) -> n
 
 def spatial(fields: Mapping[str, Field]) -> dict[str, Spatial]:
     return {name: field for name, field in fields.items() if isinstance(field, Spatial)}
+
+
+def drawn(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """The outputs that a prediction writes an image of."""
+    return {name: field for name, field in fields.items() if field.is_spatial or field.is_overlaid}

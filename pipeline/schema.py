@@ -8,7 +8,21 @@ from typing import Any
 import numpy as np
 
 from configs import migrations
-from pipeline.fields import FIELDS, Conventions, Field, FieldKind, Heatmap, Image, Labels, Mask, Spatial, Value, spatial
+from pipeline.fields import (
+    FIELDS,
+    Boxes,
+    Conventions,
+    Field,
+    FieldKind,
+    Heatmap,
+    Image,
+    Labels,
+    Mask,
+    Spatial,
+    Value,
+    drawn,
+    spatial,
+)
 from pipeline.formats import records
 from pipeline.formats.masks import IGNORED
 
@@ -26,12 +40,16 @@ class Schema(Conventions):
     def from_json(cls, document: dict[str, Any]) -> "Schema":
         document = migrations.schema(document)
         targets = tuple(document.get("targets", ()))
-        shapes = {"labels": [len(document["classes"])], "value": [len(targets)], **document["shapes"]}
+        shapes = {"labels": [len(document["classes"])], "value": [len(targets)], "size": [2], **document["shapes"]}
         dtypes = {name: _usual_dtype(kind, document["dtype"]) for name, kind in document["kinds"].items()}
         dtypes |= document.get("dtypes", {})
+        fields = {n: FIELDS[kind](tuple(shapes.get(n, ())), dtypes[n]) for n, kind in document["kinds"].items()}
+        if found := document.get("boxes"):
+            fields["boxes"] = Boxes(tuple(found["shape"]), frame=tuple(found["frame"]))
         plain = cls(
             document["kind"],
-            {n: FIELDS[kind](tuple(shapes.get(n, ())), dtypes[n]) for n, kind in document["kinds"].items()},
+            fields,
+            class_ids=tuple(document.get("class_ids", ())),
             classes=tuple(document["classes"]),
             colours=tuple(map(tuple, document["colours"])),
             targets=targets,
@@ -47,12 +65,20 @@ class Schema(Conventions):
         dtype = self.input.dtype
         unusual = {n: own.dtype for n, own in self.fields.items() if own.dtype != _usual_dtype(own.kind, dtype)}
         rare = {"dtypes": unusual, "levels": self.levels, "background": self.background.removeprefix("white")}
-        rare |= {"targets": self.targets, "units": self.units}
+        rare |= {"targets": self.targets, "units": self.units, "class_ids": self.class_ids}
+        if "boxes" in self.fields:
+            rare["boxes"] = {"shape": self.fields["boxes"].shape, "frame": self.frame}
         return {key: getattr(self, key) for key in keys} | {"dtype": dtype} | {k: own for k, own in rare.items() if own}
 
     @property
     def levels(self) -> tuple[int, ...]:
         return self.input.levels if isinstance(self.input, Image) else ()
+
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The model's height and width. Its ground truth still tells them where features stand in for the image."""
+        frames = (own.frame if isinstance(own, Boxes) else own.shape[:2] for own in drawn(self.fields).values())
+        return next(frames, ())
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -94,16 +120,23 @@ class Schema(Conventions):
         deepened = {name: Image(field.shape, dtype, levels) for name, field in self.images.items()}
         return dataclasses.replace(self, fields=self.fields | deepened)
 
+    def at_size(self, size: tuple[int, ...]) -> "Schema":
+        resized = {n: dataclasses.replace(own, shape=(*size, own.shape[2])) for n, own in self.spatial.items()}
+        moved = {n: dataclasses.replace(own, frame=size) for n, own in self.fields.items() if isinstance(own, Boxes)}
+        return dataclasses.replace(self, fields={**self.fields, **resized, **moved})
+
     def output(self, kind: str, shape: tuple[int, ...] = (), dtype: str = "float32") -> Field:
         """The field of a model's output. An export serves an image at its input's depth."""
         depth = self.input.dtype if self.holds_images else "uint8"
         if kind == Value.kind:
             return Value(shape, dtype, self.units)
+        if kind == Boxes.kind:
+            return Boxes(shape, dtype, self.frame)
         return FIELDS[kind](shape, depth if kind == Image.kind else "uint8" if kind == Heatmap.kind else dtype)
 
     def describe(self) -> str:
         fields = ", ".join(f"{name} {'x'.join(map(str, shape))}" for name, shape in self.shapes.items())
-        details = [fields, self.input.dtype, "cropped" * (self.fit == "crop")]
+        details = [fields, self.input.dtype, {"crop": "cropped", "pad": "padded"}.get(self.fit)]
         details += ["stretched from {} to {}".format(*self.levels)] if self.levels else []
         details += [f"over {self.background}"] * (self.background != "white")
         details += ["multi-label"] * (Labels.kind in self.kinds.values())
@@ -128,6 +161,5 @@ class Schema(Conventions):
 
 
 def _usual_dtype(kind: str, of_input: str) -> str:
-    return {"label": "int32", "labels": "uint8", "mask": "uint8", "defects": "uint8", "value": "float32"}.get(
-        kind, of_input
-    )
+    usual = {"label": "int32"} | dict.fromkeys(("labels", "mask", "defects"), "uint8")
+    return "float32" if kind in ("value", "boxes", "size") else usual.get(kind, of_input)

@@ -11,6 +11,7 @@ from PIL import Image
 with warnings.catch_warnings():  # The YAML library adds filters as it loads.
     from configs.errors import InputError
     from pipeline.artifacts import places
+    from pipeline.artifacts.exports import PROBABILITIES
     from pipeline.console.command import printable
     from pipeline.fields import Text
     from pipeline.files import storage
@@ -47,7 +48,12 @@ class Predictor:
         return f"Predictor({self.folder!r})"
 
     def predict(
-        self, inputs: Input | Iterable[Input], *, batch_size: int | None = None, full_resolution: bool = False
+        self,
+        inputs: Input | Iterable[Input],
+        *,
+        batch_size: int | None = None,
+        full_resolution: bool = False,
+        min_score: float | None = None,
     ) -> dict[str, Any]:
         """The export's outputs by name, each with one entry an input.
 
@@ -55,10 +61,13 @@ class Predictor:
         sizes. Numbers come back as one array, text as a list of str, and images and masks as a list of arrays at
         their inputs' sizes. With several labels, `class_names` holds a list of the chosen names for each input.
         With `full_resolution`, a model that can takes each input at its own size, and a large one in tiles.
+        A detector gives each input's own boxes: those that reach its threshold, or else `min_score`.
         Raises InputError for an input that cannot be used, and names it.
         """
         export = self._export
-        route = inference.Route(export, full_resolution=full_resolution, flag="full_resolution=True")
+        route = inference.Route(
+            export, full_resolution=full_resolution, flag="full_resolution=True", min_score=min_score
+        )
         if not export.schema.holds_images:
             return dict(export.serve(self._numbers(inputs)))
         if batch_size is not None and batch_size < 1:
@@ -66,10 +75,25 @@ class Predictor:
         fitted = (self._fitted(index, given, route) for index, given in enumerate(_several(inputs)))
         columns: dict[str, list[Any]] = {name: [] for name in route.task.outputs}
         texts = route.task.outputs_like(Text)
-        for _, outputs in route.predict(fitted, batch_size or export.config.evaluate.batch_per_replica):
+        for item, outputs in route.predict(fitted, batch_size or export.config.evaluate.batch_per_replica):
+            if route.task.listed and (warning := route.task.present(outputs).warning):
+                warnings.warn(f"In {item.name}, {warning}.", stacklevel=2)
             for name, value in outputs.items():
                 columns[name].append(route.task.to_python(name, value) if name in texts else np.array(value))
-        return {name: own if name in (*texts, *route.spatial) else np.array(own) for name, own in columns.items()}
+        return {
+            name: own if name in (*texts, *route.spatial, *route.task.listed) else np.array(own)
+            for name, own in columns.items()
+        }
+
+    def probabilities(self, inputs: Input | Iterable[Input]) -> list[np.ndarray]:
+        """Of a model of masks: height x width x class for each input, at the model's size."""
+        if PROBABILITIES not in self._export.saved_model.signatures:
+            raise InputError(
+                "Only a model of masks has this. Any other's probabilities are among what predict() gives."
+            )
+        route = inference.Route(self._export, full_resolution=False, flag="")
+        fitted = (self._fitted(index, given, route) for index, given in enumerate(_several(inputs)))
+        return [self._export.call(PROBABILITIES, {"image": own.pixels[None]})[PROBABILITIES][0] for own in fitted]
 
     def _fitted(self, index: int, given: Any, route: inference.Route) -> inference.Fitted:
         config, background, name = self._export.config, route.schema.background, f"Input {index}"

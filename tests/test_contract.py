@@ -19,7 +19,7 @@ from pipeline.artifacts import evaluations, places
 from pipeline.artifacts.outcomes import Outcome
 from pipeline.dataset import Dataset
 from pipeline.formats import geometry, images
-from tests.support import masks, parts, photos
+from tests.support import boxes, masks, parts, photos
 from tests.support.commands import ENGINES, call, needs_estimator, run_here, task
 from tests.support.pictures import encoded, picture, write
 from tests.support.tiny import assert_identical, state
@@ -57,6 +57,7 @@ CASES = {  # Each writes a source in the current folder, and returns the flags t
     "Reconstruction": lambda tiny: [f"--config={tiny.config('autoencoder')}", UNTRAINED],
     "Regression": lambda tiny: [*parts.small("regression"), f"--source={parts.measured('source')}"],
     "Anomaly": lambda tiny: [*parts.small("anomaly"), f"--source={parts.inspected('source')}"],
+    "Detection": lambda tiny: [*boxes.small(), f"--source={boxes.squares('source', train=24, val=10)}"],
     "TableRegression": lambda tiny: [f"--config={tiny.config('times_table')}", UNTRAINED],
 }
 
@@ -122,14 +123,19 @@ def test_onnx_answers_as_the_saved_model_does(served):
     model = onnx_file.load(Path(export.folder, "edge/model.onnx").read_bytes())
     found, expected = model((inputs / schema.input.white).astype(np.float32)), export.serve(inputs)
     assert found
-    for name, value in found.items():
+    if "probabilities" in export.saved_model.signatures:
+        own = export.call("probabilities", {"image": inputs})["probabilities"]
+        np.testing.assert_allclose(found.pop("probabilities"), own, atol=1e-4)
+    for name, value in export.task().aligned(found, expected).items():
         field = export.task().outputs[name]
         assert export_check.difference(field, value, expected[name]) <= 2 * field.tolerance, name
 
 
 def assert_same(found, expected, route):
     for name, value in found.items():
-        if np.asarray(expected[name]).dtype.kind == "f":
+        if not np.size(expected[name]):
+            assert not np.size(value), f"{name} by {route}"
+        elif np.asarray(expected[name]).dtype.kind == "f":
             np.testing.assert_allclose(value, expected[name], 1e-4, 1e-5, err_msg=f"{name} by {route}")
         elif np.asarray(expected[name]).dtype.kind in "biu":
             np.testing.assert_array_equal(value, expected[name], f"{name} by {route}")
@@ -157,27 +163,32 @@ def test_every_route_gives_one_answer(served):
         return
     sizes = {"small.png": (41, 57), "large.png": (1900, 2300)}  # That is over what a network is given at once.
     photo = geometry.resize(picture(7, 190, 230), sizes["large.png"]) // 2 + picture(8, *sizes["large.png"]) // 2
-    write("in", {"small.png": picture(7, *sizes["small.png"]), "large.png": encoded(photo, "JPEG")})
+    small = boxes.scene(7, sizes["small.png"])[0] if own.listed else picture(7, *sizes["small.png"])
+    write("in", {"small.png": small, "large.png": encoded(photo, "JPEG")})
     call("trainer.predict", f"--model={served.root}", "--input=in", "--output_dir=out").succeeded()
     spatial = [name for name, field in own.outputs.items() if field.is_spatial]
     for name, size in sizes.items():
         content = Path("in", name).read_bytes()
         expected = {output: value[0] for output, value in library.predict(f"in/{name}").items()}
         assert all(expected[output].shape[:2] == size for output in spatial)
+        assert name == "large.png" or all(len(expected[output]) for output in own.listed)
         graph = export.saved_model.signatures["encoded"](image_bytes=tf.constant([content]))
-        assert_same(from_files({output: value.numpy()[0] for output, value in graph.items()}), expected, "encoded")
-        assert_same(from_files(over_rest({"b64": base64.b64encode(content).decode()}, "encoded")), expected, "REST")
+        direct = from_files({output: value.numpy()[0] for output, value in graph.items()})
+        assert_same(own.select(direct), expected, "encoded")
+        sent = from_files(over_rest({"b64": base64.b64encode(content).decode()}, "encoded"))
+        assert_same(own.select({output: np.asarray(value) for output, value in sent.items()}), expected, "REST")
         fitted = export.schema.input.fit(images.decode(content), export.schema)
-        trained = {output: value[0] for output, value in export.serve(fitted[None]).items()}
+        trained = export.serve(fitted[None]).items()
+        trained = own.select({n: own.outputs[n].restore(value[0], size, export.schema) for n, value in trained})
         assert_same({output: trained[output] for output in trained.keys() - spatial}, expected, "training pixels")
 
         written = Path("out", name).read_bytes() if spatial else None
         assert not spatial or written == own.outputs[spatial[0]].to_file(expected[spatial[0]], name, export.schema)
-        presented = own.present(trained)
+        presented = own.present(trained | {output: expected[output] for output in spatial})
         table = csv.DictReader(Path("out/predictions.csv").read_text().splitlines()) if presented.rows else ()
         for row, cells in zip((row for row in table if row["file"] == name), presented.rows, strict=True):
             for column, cell in cells:
-                assert row[column] == cell or float(row[column]) == pytest.approx(float(cell), abs=1e-4)
+                assert row[column] == cell or float(row[column]) == pytest.approx(float(cell), abs=1e-4, rel=1e-4)
         page = server.post("/preview", data=content).json
         assert [bar.cells for bar in presented.bars] == page["rows"][: len(presented.bars)]
         assert set(spatial) <= dict(page["pictures"]).keys()

@@ -3,8 +3,10 @@
 It is all gathers and arithmetic, so it runs in tf.data and under XLA alike.
 """
 
+import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import tensorflow as tf
 
@@ -89,6 +91,14 @@ def recolour(
     return tf.transpose(tf.stack(planes), (1, 2, 3, 0))
 
 
+def moved_boxes(boxes: tf.Tensor, move: Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    """The bounds of their corners, once `move` has taken the x and y of those, each [batch, box, 4]."""
+    left, top, right, bottom = tf.unstack(boxes[..., :4], axis=2)
+    both = move(tf.stack([left, right, left, right], 2), tf.stack([top, top, bottom, bottom], 2))
+    bounds = [reduce(own, axis=2, keepdims=True) for reduce in (tf.reduce_min, tf.reduce_max) for own in both]
+    return tf.concat([*bounds, boxes[..., 4:]], axis=2)
+
+
 def augment(
     fields: Mapping[str, tf.Tensor],
     settings: Augment,
@@ -103,7 +113,11 @@ def augment(
 
     `alternating`, [batch], says which examples to mirror when settings.flip_horizontal is "alternate".
     The fields named in `masks` hold class numbers. They only move, and a constant fill gives them `ignored_value`.
+    A field called `boxes` is no image, and follows the others.
     """
+    boxes, fields = fields.get("boxes"), {name: x for name, x in fields.items() if name != "boxes"}
+    # Where a point goes: x is multiplied by each step's first value and then has its second added, and so has y.
+    steps: list[tuple[Any, Any, Any, Any]] = []
     # As floats, which hold any class number exactly, since a GPU leaves most int32 ops to the host.
     moving = {name: tf.cast(x, tf.float32) if name in masks else x for name, x in fields.items()}
     height, width = next(iter(fields.values())).shape[1:3]
@@ -113,19 +127,27 @@ def augment(
     if settings.crop_area < 1:
         window = draw_window(settings, random, height, width)
         moving = {name: resized_crop(x, *window, interpolation=methods[name]) for name, x in moving.items()}
+        steps.append(
+            (width / window[3], -window[1] * width / window[3], height / window[2], -window[0] * height / window[2])
+        )
     if settings.enlarge > 1:
         larger = round(height * settings.enlarge), round(width * settings.enlarge)
         top, left = random.integers(0, larger[0] - height), random.integers(0, larger[1] - width)
         moving = {
             n: crop(tf.image.resize(x, larger, methods[n]), top, left, (height, width)) for n, x in moving.items()
         }
+        steps.append((larger[1] / width, -tf.cast(left, tf.float32), larger[0] / height, -tf.cast(top, tf.float32)))
     if amounts := _draw_colours(settings, random):  # Before any fill, which would darken the mean that contrast uses.
         moving = {name: x if name in unblended else recolour(x, **amounts) for name, x in moving.items()}
     alternates = settings.flip_horizontal == "alternate" and alternating is not None
     mirrored = (alternating if alternates else random.coins()) if settings.flip_horizontal else None
     upturned = random.coins() if settings.flip_vertical else None
+    across, down = (0.0 if own is None else tf.cast(own, tf.float32) for own in (mirrored, upturned))
+    steps.append((1 - 2 * across, across * width, 1 - 2 * down, down * height))
+    boxes = boxes if boxes is None else functools.reduce(_stepped, steps, boxes)
     if settings.rotate_degrees:
         degrees = random.uniform(low=-settings.rotate_degrees, high=settings.rotate_degrees)
+        boxes = boxes if boxes is None else _turned_boxes(boxes, degrees, height / 2, width / 2)
         moving = {
             name: turned(x, degrees, methods[name], settings.fill, outside[name], (upturned, mirrored), use_xla)
             for name, x in moving.items()
@@ -136,10 +158,28 @@ def augment(
     if most := settings.shift_pixels:
         down, right = random.integers(-most, most), random.integers(-most, most)
         moving = {n: shift(x, down, right, fill=settings.fill, fill_value=outside[n]) for n, x in moving.items()}
+        boxes = boxes if boxes is None else _stepped(boxes, (1, right, 1, down))
     if side := settings.cutout_pixels:
         top, left = (random.integers(-(side // 2), length - 1 - side // 2) for length in (height, width))
         moving = {name: x if name in masks else cutout(x, top, left, side) for name, x in moving.items()}
-    return {name: tf.cast(x, fields[name].dtype) if name in masks else x for name, x in moving.items()}
+    moving = {name: tf.cast(x, fields[name].dtype) if name in masks else x for name, x in moving.items()}
+    return moving if boxes is None else moving | {"boxes": boxes}
+
+
+def _stepped(boxes: tf.Tensor, step: tuple[Any, ...]) -> tf.Tensor:
+    wider, right, taller, down = (tf.reshape(tf.cast(own, tf.float32), (-1, 1, 1)) for own in step)
+    return moved_boxes(boxes, lambda x, y: (wider * x + right, taller * y + down))
+
+
+def _turned_boxes(boxes: tf.Tensor, degrees: tf.Tensor, row: float, column: float) -> tf.Tensor:
+    cosine, sine = (own(degrees * (math.pi / 180))[:, None, None] for own in (tf.cos, tf.sin))
+    return moved_boxes(
+        boxes,
+        lambda x, y: (
+            column + cosine * (x - column) + sine * (y - row),
+            row - sine * (x - column) + cosine * (y - row),
+        ),
+    )
 
 
 def draw_window(settings: Augment, random: Random, height: int, width: int) -> tuple[tf.Tensor, ...]:

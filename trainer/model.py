@@ -99,6 +99,7 @@ class Model(abc.ABC):
     tie_breaking_metric: ClassVar[str | None] = None  # Between checkpoints that rank alike; lower is better.
     averages_views: ClassVar[bool] = False  # Whether predict() follows evaluate.test_time_augmentation.
     operating_keys: ClassVar[tuple[str, ...]] = ()  # Those of operating_point that it follows.
+    must_calibrate = True  # False if its calibrated weights are right as they start.
     sample_examples = 0  # How many `initialize` wants, if more than usual.
     output_kinds: Mapping[str, FieldKind] = {}  # Of what predict() and signatures() return; see output_fields.
 
@@ -170,7 +171,7 @@ class FrozenFeatureModel(Model):
     in their place it is only the part that learns, and that is what is trained and evaluated.
     """
 
-    feature_dtype: ClassVar[str] = "float32"
+    feature_dtype = "float32"
 
     @property
     def takes_features(self) -> bool:

@@ -20,6 +20,7 @@ def define_flags() -> flags.FlagValues:
     flags.DEFINE_string("input", None, "An image, a folder, an archive, a URL or gs://...", values)
     flags.DEFINE_string("output_dir", None, "Where the results go.", values)
     flags.DEFINE_bool("full_resolution", False, "Run each image at its own size.", values)
+    flags.DEFINE_float("min_score", None, "For a detector, in place of its threshold.", flag_values=values)
     flags.DEFINE_integer("batch_size", None, "Default: the model's evaluate.batch_per_replica.", 1, flag_values=values)
     flags.DEFINE_multi_string("set", [], "Overrides a key of limits, or data.text_encoding.", values)
     return values
@@ -47,7 +48,7 @@ def _predict(values: flags.FlagValues, beam_flags: list[str]) -> None:
     output_dir, folder = storage.normalize(values.output_dir), places.find_export(values.model)
     _, config = exports.schema_and_config(folder, values.set)
     batch_size = values.batch_size or config.evaluate.batch_per_replica
-    options = Options(output_dir, values.full_resolution, batch_size, config.limits.max_megapixels)
+    options = Options(output_dir, values.full_resolution, batch_size, config.limits.max_megapixels, values.min_score)
     bulk.predict(folder, config, values.input, options, beam_options)
 
 

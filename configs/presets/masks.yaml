@@ -3,15 +3,18 @@
 # Run time and scores: docs/results.md.
 data:
   kind: masks
-  size: [336, 448]
+  size: 392  # In the images' own shape, and larger if their objects are small.
+  keep_aspect: true
   storage: encoded
 model:
   name: masks
+  tile: 448
 optimizers:
   filters: {name: muon, learning_rate: 0.03}
   head: {name: adam, learning_rate: 0.01, beta_2: 0.99}
 schedule:
-  total_steps: 800
+  epochs: 17
+  least_steps: 500
   warmup_share: 0.02
   decay_share: 0.8
 train:

@@ -3,6 +3,7 @@
 base: masks
 model:
   name: masks_finetune
+  tile: 448
   frozen_share: 0.25
 augment:
   crop_area: 0.35
@@ -15,5 +16,6 @@ optimizers:
   filters: {name: muon, learning_rate: 0.03}
   head: {name: adam, learning_rate: 0.01, beta_2: 0.99}
 schedule:
-  total_steps: 3000
+  epochs: 60
+  least_steps: 1500
   warmup_share: 0.05

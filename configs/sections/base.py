@@ -54,6 +54,11 @@ class ModelSettings(Section):
         """Of its own cross-validation on train, or 0."""
         return 0
 
+    @property
+    def tile_side(self) -> int | None:
+        """Of the tiles that it sees a large image in, if it does."""
+        return None
+
     def size_problem(self, height: int, width: int) -> str | None:
         """Why the model cannot take images of this size, if it cannot."""
         return None
@@ -64,3 +69,11 @@ class OnBackbone(ModelSettings):
 
     def size_problem(self, height: int, width: int) -> str | None:
         return "a backbone needs sides of at least 32" if min(height, width) < 32 else None
+
+
+class OnTiles(OnBackbone):
+    tile: Fixed[Annotated[int, Field(ge=32, le=1024)] | None] = None
+
+    @property
+    def tile_side(self) -> int | None:
+        return self.tile

@@ -31,7 +31,7 @@ class Data(Layout):
     seed: Fixed[Seed] = 0
     shard_megabytes: Fixed[PositiveFloat] = 32
     storage: Fixed[Literal["raw", "encoded"]] = "raw"
-    fit: Fixed[Literal["stretch", "crop"]] = "stretch"
+    fit: Fixed[Literal["stretch", "crop", "pad"]] = "stretch"
     keep_aspect: Fixed[bool] = False
     val_split: Free[Literal["hash", "careful"]] = "careful"  # As with the source, a run knows its data by content.
     siblings: Free[Literal["features", "pixels", "none"]] = "features"

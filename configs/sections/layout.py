@@ -9,7 +9,7 @@ from configs.sections.base import Fixed, Free, Section
 
 LayoutName = Literal[
     "class_folders", "table", "names", "two_folders", "marked_names", "outlines", "side_by_side", "tfrecords", "arrays",
-    "unlabelled", "good_folders",
+    "unlabelled", "good_folders", "boxes",
 ]  # fmt: skip
 Text = Annotated[str, Field(min_length=1)]
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
@@ -48,6 +48,8 @@ class Layout(Section):
     mask_values: Free[dict[str, Text] | None] = None
     mask_frame: Free[Literal["stored", "upright"] | None] = None
     missing_masks: Free[Literal["background", "skip"] | None] = None
+    box_frame: Free[Literal["stored", "upright"] | None] = None
+    missing_boxes: Free[Literal["background", "skip"] | None] = None
     several_masks: Free[Literal["union", "classes"] | None] = None
 
     @field_validator("mask_values")

@@ -132,6 +132,7 @@ class Evaluation(Scored, Document):
     worst_slice: str | None = None  # A slice's name. None if none stands out.
     classes: list[ClassScore] = []
     confused: list[ConfusedPair] = []  # The commonest first.
+    objects: dict[str, dict[str, int]] = {}  # By what became of them, such as `missed`, and then by class.
     calibration: Calibration | None = None
     targets: list[Target] = []
     curves: list[Curve] = []

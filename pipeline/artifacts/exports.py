@@ -28,6 +28,7 @@ DATA_PROFILE = "assets.extra/data_profile.json"
 OUT_OF_FOLD = "assets.extra/out_of_fold.npz"
 ADDED_BY_PUSHING = (LINEAGE, MODEL_CARD, DATA_PROFILE, OUT_OF_FOLD)
 SAMPLE_REQUEST = "assets.extra/sample_request.json"
+PROBABILITIES = "probabilities"
 FULL_RESOLUTION = "full_resolution"  # The signature that runs an image at its own size.
 MAX_NETWORK_PIXELS = 2048 * 2048  # What a network is given at once, which bounds its memory.
 HINT = "Delete its folder, then run the command that made it again."

@@ -21,6 +21,15 @@ def window(size: Any, target: tuple[int, ...], how: str, least: Any = min, most:
     return (height - rows) // 2, (width - columns) // 2, rows, columns
 
 
+def filled(size: Any, target: tuple[int, ...], how: str, least: Any = min, most: Any = max) -> tuple[Any, Any]:
+    """The height and width that an image takes up in the model's pixels, from their top left corner."""
+    if how != "pad":
+        return target[0], target[1]
+    height, width = size[0], size[1]
+    rows, columns = (2 * height * target[1] + width) // (2 * width), (2 * width * target[0] + height) // (2 * height)
+    return most(least(rows, target[0]), 1), most(least(columns, target[1]), 1)
+
+
 def nearest(places: Any, old: Any, new: Any) -> Any:
     """The source pixel under the centre of each of `places`, along one axis."""
     return (2 * places + 1) * old // (2 * new)
@@ -54,13 +63,15 @@ def resize(pixels: np.ndarray, size: tuple[int, ...], interpolation: str = "bili
 def fit(
     pixels: np.ndarray, shape: tuple[int, ...], interpolation: str = "bilinear", how: str = "stretch"
 ) -> np.ndarray:
-    """Crops, converts to `shape`'s channels, and resizes."""
+    """Crops, converts to `shape`'s channels, resizes, and pads with black."""
     if pixels.dtype.kind == "f":
         raise InputError(f"Pixels must be uint8 or uint16, not {pixels.dtype}: floats in 0-1 would be read as black.")
     pixels = crop(pixels, shape, how)
     if pixels.shape[2] > shape[2]:
         pixels = by_rows(_grey, pixels)
-    return np.ascontiguousarray(np.broadcast_to(resize(pixels, shape, interpolation), shape))
+    (rows, columns), whole = filled(pixels.shape, shape, how), np.zeros(shape, pixels.dtype)
+    whole[:rows, :columns] = resize(pixels, (rows, columns), interpolation)
+    return whole
 
 
 def shrink(pixels: np.ndarray, longest_side: int, interpolation: str = "bilinear") -> np.ndarray:

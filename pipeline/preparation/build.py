@@ -28,6 +28,7 @@ from pipeline.preparation import (
     loading,
     manifest,
     one_class,
+    placing,
     sharding,
     siblings,
     splitting,
@@ -42,13 +43,14 @@ from pipeline.sources.reading import read_contents
 from pipeline.sources.source import Source, locate
 
 # Raise this when the same source and settings should give other bytes.
-STAGE_VERSION = 6
+STAGE_VERSION = 7
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
 def fingerprint(source: Source, config: Config) -> str:
     parts = [STAGE_VERSION, source.digest, config.data.model_dump(mode="json", exclude={"source"})]
     parts += [method := embedding.method(config), bool(config.model.fold_count)]
+    parts += filter(None, [config.model.tile_side])
     if method == "features":
         parts += [pretrained.names_in(config)[pretrained.TRAINING], embedding.recipe(config)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -116,7 +118,8 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
             raise InputError(f"No image in {source.name} has a label. Give them some with `shardline review`.")
         manifest.check_losses(contents.rejected, len(contents.examples), config)
         _check_public_counts(source, contents)
-        job = viewing.fitted_to(contents.examples, config), source, contents, data_dir, wanted, workers
+        may_enlarge = config.data.keep_aspect and isinstance(config.data.size, int)
+        job = viewing.fitted_to(contents.examples, config), source, contents, data_dir, wanted, workers, may_enlarge
         try:
             described = _write(*job)
         except content_cache.LostError:  # The cache has dropped what was corrupt, so that is decoded again.
@@ -131,7 +134,7 @@ def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_opti
 
 
 def _write(
-    config: Config, source: Source, contents: Contents, data_dir: str, wanted: str, workers: Workers
+    config: Config, source: Source, contents: Contents, data_dir: str, wanted: str, workers: Workers, may_enlarge: bool
 ) -> dict[str, Any]:
     """Writes the shards, and returns most of the manifest, with the content of the index."""
     data, task_type = config.data, tasks.of_kind(config.data.kind, contents.truth)
@@ -151,12 +154,19 @@ def _write(
             loaded = loaded._replace(examples=contents.examples, table=table)
             task_type = tasks.of_kind(data.kind, contents.truth)
             task = task_type(task_type.schema_for(data, contents.classes), {})
+    loaded, placing_notes = placing.place(loaded, data) if task.truth == "boxes" else (loaded, [])
     manifest.check_losses(contents.rejected + loaded.rejected, len(loaded.examples), config)
     splitting.check_has_train({example.split for example in loaded.examples})
     manifest.check_classes(contents, loaded, config)
-    annotations = task.annotate([own.value or own.classes for own in loaded.examples], loaded.extras(), data)
+    labels = [own.marks.rows if own.marks else own.value or own.classes for own in loaded.examples]
+    annotations = task.annotate(labels, loaded.extras(), data)
+    if size := may_enlarge and viewing.enlarged(task, annotations.object_side, loaded.table["sizes"][:, 0], config):
+        log.info("The objects are small, so the model will see the images at %dx%d.", *size[::-1])
+        return _write(config.with_data(size=size), source, contents, data_dir, wanted, workers, False)
+    annotations.notes = [*placing_notes, *annotations.notes, *viewing.lost_objects(task, annotations.object_side)]
     schema = task_type.schema_for(data, annotations.classes, annotations.colours)
-    schema = dataclasses.replace(schema, units=annotations.units)
+    fields = {**schema.fields, **annotations.fields}
+    schema = dataclasses.replace(schema, fields=fields, units=annotations.units, class_ids=contents.class_ids)
     if loaded.table["is_deep"].any():
         ranges = loaded.table["levels"][[example.split == "train" for example in loaded.examples]]
         schema = schema.at_depth("uint16", viewing.levels(ranges, schema, data))

@@ -122,6 +122,8 @@ def convert(example: FileExample, task: Task, config: Config) -> tuple[bytes, Ta
     if max(aspects := [width / height for height, width in sizes]) > min(aspects) * (1 + ASPECT_TOLERANCE):
         named = (f"the {name} is {size[1]}x{size[0]}" for name, size in zip(schema.fields, sizes, strict=False))
         extra["aspects"] = f"aspect ratios differ: {' and '.join(named)}"
+    if "size" in schema.fields:
+        extra["orientation"] = read[0].orientation
     extra |= arranged | ({"notes": notes} if notes else {})
     facts["extra"] = np.array([json.dumps(extra) if extra else ""], "S")
     facts["parts"] = np.array([list(map(len, parts))])

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import posixpath
+from collections.abc import Iterator
 
 from pipeline.fields import spell_values
 from pipeline.files import ownership, storage
+from pipeline.formats import boxes
 from pipeline.preparation.splitting import Assignment
 from pipeline.sources import drawn_masks, index
 from pipeline.sources.items import FileExample, SourceFile
@@ -24,7 +26,7 @@ def compose(source: Source, examples: list[FileExample], assigned: Assignment, t
         storage.write_bytes(path := storage.join(folder, "masks", f"{file.checksum}.png"), file.read(), durable=False)
         return path
 
-    def row(example: FileExample, split: str, group: str) -> list[str]:
+    def rows_of(example: FileExample, split: str, group: str) -> Iterator[list[str]]:
         files = list(map(cell, example.files)) or [address(example.id)]
         names = [classes[label] for label in example.classes]
         if task.truth == "labels":
@@ -37,24 +39,23 @@ def compose(source: Source, examples: list[FileExample], assigned: Assignment, t
         group = group or example.group or f"{example.split}/{example.id}"
         legend = [json.dumps(dict(example.legend), ensure_ascii=False)] if has_legends else []
         columns, mask = dict(example.columns), ["".join(files[1:])] * task.learns_first_class
-        return [
-            files[0],
-            split,
-            group,
-            truth,
-            *mask,
-            *legend,
-            example.id,
-            *(columns.get(title, "") for title in titles),
-        ]
+        truths = [[truth, *mask]]
+        if example.marks:
+            truths = [
+                [classes[int(label)], *(f"{own:.10g}" for own in corners), "true" * (state != boxes.REAL)]
+                for *corners, label, state in example.marks.rows
+            ]
+        for own in truths or [[""] * len(named)]:
+            yield [files[0], split, group, *own, *legend, example.id, *(columns.get(title, "") for title in titles)]
 
-    header = [index.FILE, index.SPLIT, index.GROUP, task.truth, *["mask"] * task.learns_first_class]
+    named = ["label", *boxes.CORNERS, index.IGNORE] if task.truth == "boxes" else [task.truth]
+    header = [index.FILE, index.SPLIT, index.GROUP, *named, *["mask"] * task.learns_first_class]
     header += [*[index.LEGEND] * has_legends, index.ID]
     header += [
         index.KEPT * (own.lower() in index.TITLES or own.startswith(index.KEPT) or not own) + own for own in titles
     ]
     rows = zip(examples, assigned.splits.tolist(), assigned.groups, strict=True)
-    return index.to_csv(header, (row(*own) for own in rows if own[1] and not own[0].is_synthetic))
+    return index.to_csv(header, (row for own in rows if own[1] and not own[0].is_synthetic for row in rows_of(*own)))
 
 
 def is_edited(data_dir: str) -> bool:

@@ -13,12 +13,13 @@ from pipeline.formats import geometry, sheets
 from pipeline.preparation import data_warnings
 from pipeline.sources import index
 from pipeline.sources.source import Source
+from pipeline.tasks.base import Task
 
 PREVIEW, SIBLINGS = "preview.png", "siblings.png"
 SHOWN = 5
 LISTED_CLASSES = 20
 COLUMNS = 8
-ENCODED_PREVIEW_SIDE = 128  # At full size, the sheet would be a tenth of a small dataset of JPEGs.
+SIBLING_SIDE = 128
 
 
 def draw(dataset: Dataset) -> None:
@@ -37,9 +38,7 @@ def _draw_siblings(dataset: Dataset) -> bytes | None:
         return None
     examples = dataset.fetch("train", (row_of[name] for _, names in shown for name in names))
     field, own = next(reversed(dataset.schema.images.items()))
-    drawn = {
-        row: geometry.shrink(own.draw(e[field], dataset.schema), ENCODED_PREVIEW_SIDE) for row, e in examples.items()
-    }
+    drawn = {row: geometry.shrink(own.draw(e[field], dataset.schema), SIBLING_SIDE) for row, e in examples.items()}
     return sheets.draw_sheet(
         [[drawn[row_of[name]] for name in names] for _, names in shown],
         title="The largest groups of siblings",
@@ -50,10 +49,11 @@ def _draw_siblings(dataset: Dataset) -> bytes | None:
 
 def _draw_preview(dataset: Dataset) -> bytes:
     schema, task = dataset.schema, tasks.find(dataset.schema)
-    examples = list(itertools.islice(dataset.examples("train"), 4 * COLUMNS))
+    count = max(COLUMNS, 4 * COLUMNS * Task.preview_side // task.preview_side // max(1, schema.input.nbytes // 2**22))
+    examples = list(itertools.islice(dataset.examples("train"), count))
     names = list(task.present_example(schema.to_row(examples[0]))[0])
     examples = examples[: COLUMNS if names[1:] else None]
-    side = ENCODED_PREVIEW_SIDE if schema.storage == "encoded" else max(schema.input.shape)
+    side = task.preview_side if schema.storage == "encoded" else max(schema.input.shape)
     rows, captions = [], []
     for line in (examples[first : first + COLUMNS] for first in range(0, len(examples), COLUMNS)):
         shown = [task.present_example(schema.to_row(example)) for example in line]
@@ -92,8 +92,10 @@ def print_summary(dataset: Dataset, source: Source) -> None:
 def _print_classes(dataset: Dataset) -> None:
     classes, statistics = dataset.schema.classes, dataset.manifest["statistics"]
     shares = statistics.get("pixel_shares", {}).get("train")
-    names = [f"{name} ({shares[name]:.1%})" if shares else name for name in classes[:LISTED_CLASSES]]
-    headline = ", with their shares of the training pixels" if shares else ""
+    boxes = statistics.get("box_counts", {}).get("train")
+    figures = {name: f" ({own:.1%})" if shares else f" ({own:,})" for name, own in (shares or boxes or {}).items()}
+    names = [name + figures.get(name, "") for name in classes[:LISTED_CLASSES]]
+    headline = ", with their shares of the training pixels" if shares else ", with their training boxes" * bool(boxes)
     more = ", ..." if len(classes) > LISTED_CLASSES else ""
     log.info("  %d classes%s: %s%s", len(classes), headline, ", ".join(map(printable, names)), more)
     if ignored := statistics.get("ignored_share", {}).get("train"):

@@ -9,16 +9,19 @@ import numpy as np
 
 from configs.schema import Config, Data
 from pipeline import tasks
-from pipeline.formats import decoding, geometry, images
+from pipeline.formats import decoding, geometry, images, tiling
 from pipeline.formats.recognition import UnreadableImageError
 from pipeline.schema import Schema
 from pipeline.sources.items import FileExample
+from pipeline.tasks.base import Task
 
 SAMPLE = 48
 FARTHEST = 8  # A ratio of the sides.
 # The least ratio that is not stretched; the parts of an octave that it is rounded to, so that a few more files seldom
-# change it; and the parts of data.size that sides are multiples of, which at 224 and at 336 are DINOv2's patches.
-ROUGHLY, CLOSELY = (1.7, 2, 16), (1.1, 12, 24)
+# change it.
+ROUGHLY, CLOSELY = (1.7, 2), (1.1, 12)
+PATCH = 14  # Sides are multiples of DINOv2's, if data.size is one.
+UNTILED_SIDE, LARGEST_SIDE, MOST_PIXELS = 672, 4096, 4096 * 3072
 LEAST_SIDE = 32
 FAINT, LEAST_SHOWN, FEW_HIDDEN = 24, 0.02, 2
 STRAY_IMAGES = 0.02
@@ -37,6 +40,34 @@ def fitted_to(examples: list[FileExample], config: Config) -> Config:
                 hidden.update(_hiding(content, example.files[0].name, config))
     best = min(images.BACKGROUNDS, key=lambda name: hidden[name] // FEW_HIDDEN)
     return config.with_data(size=_size(ratios, data), background=data.background or best)
+
+
+def enlarged(task: Task, object_side: float, sources: np.ndarray, config: Config) -> tuple[int, ...] | None:
+    """A size at which the small objects show, if this one is not it. `sources` are the images' heights and widths."""
+    (wanted, least), size, tile = task.object_sides, np.array(task.schema.frame), config.model.tile_side
+    if object_side >= wanted:
+        return None
+    # In eighths of an octave, so that a few more files seldom change it.
+    factor = 2 ** (round(8 * math.log2(wanted / object_side)) / 8)
+    native = float(np.median((sources / size).max(axis=1)))
+    whole = (tiling.WHOLE_UP_TO * tile if tile else UNTILED_SIDE) / math.sqrt(size.prod())
+    # Tiles cost many times as much, and pay only where the source has more pixels to give.
+    is_tiled = tile and object_side * whole < least and native > 1.2 * whole
+    most = min(LARGEST_SIDE / size.max(), math.sqrt(MOST_PIXELS / size.prod())) if is_tiled else whole
+    if is_tiled and native <= min(factor, 1.05 * most) and np.median(sources, axis=0).max() <= LARGEST_SIDE:
+        return tuple(np.median(sources, axis=0).astype(int).tolist())
+    # A backbone finds boxes better in an enlarged image. A mask has no more detail than its source.
+    factor = min(factor, most, math.inf if task.truth == "boxes" and not is_tiled else native)
+    return tuple((size * factor // PATCH * PATCH).astype(int).tolist()) if factor > 1.15 else None
+
+
+def lost_objects(task: Task, object_side: float) -> list[str]:
+    height, width = task.schema.frame or (0, 0)
+    text = (
+        f"At {width}x{height}, the smaller objects are {object_side:.1f} pixels across, and may be missed. "
+        "If the images have more detail, raise data.size."
+    )
+    return [text] * (object_side < task.object_sides[1] / 2)
 
 
 def levels(ranges: np.ndarray, schema: Schema, data: Data) -> tuple[int, ...]:
@@ -64,16 +95,16 @@ def _hiding(content: bytes, name: str, config: Config) -> list[str]:
 def _size(ratios: list[float], data: Data) -> int | tuple[int, ...]:
     """Of about the same area, in the shape that most of the images have."""
     task = tasks.of_kind(data.kind)
-    far, parts, steps = CLOSELY if task.keeps_shape else ROUGHLY
+    (far, parts), steps = CLOSELY if task.keeps_shape else ROUGHLY, max(16, data.height_width[0] // PATCH)
     if not (
         data.keep_aspect
         and len(task.schema_for(data).images) == 1
-        and data.fit == "stretch"
+        and data.fit != "crop"
         and isinstance(data.size, int)
     ):
         return data.size
-    # The quartile that is nearer to square, so that a mix of portraits and landscapes stays square.
-    ratio = float(np.clip(0, *np.quantile(ratios or [0], (0.25, 0.75))))
+    # The quartile that is nearer to square, so that a mix of portraits and landscapes is stretched to a square.
+    ratio = float(np.clip(0, *np.quantile(ratios or [0], (0.4, 0.6) if data.fit == "pad" else (0.25, 0.75))))
     if abs(ratio) < math.log2(far):
         return data.size
     stretch = math.sqrt(min(max(2 ** (round(parts * ratio) / parts), 1 / FARTHEST), FARTHEST))

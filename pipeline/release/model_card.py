@@ -73,7 +73,11 @@ def _use(config: Config, schema: Schema) -> Iterator[str]:
     how = "nearest neighbours" if schema.interpolation == "nearest" else _ANTIALIASED
     yield f"- Pixels are {colours}, as whole numbers from 0 to {field.white} ({field.dtype}), and upright by EXIF."
     yield f"- Lay transparent pixels over {schema.background}, and {profile}."
-    fit = "crops the centre and resizes it" if schema.fit == "crop" else "stretches it"
+    ways = {
+        "crop": "crops the centre and resizes it",
+        "pad": "scales it, and pads it with black at the right or below,",
+    }
+    fit = ways.get(schema.fit, "stretches it")
     yield (
         f"- Send any size: the model {fit} to {field.shape[1]}x{field.shape[0]}. "
         f"For ONNX, TFLite or TVM, do that yourself, with {how}, and divide by {field.white}."

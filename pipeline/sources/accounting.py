@@ -86,11 +86,15 @@ def unused(survey: Survey, contents: Contents | None = None) -> str:
     how = "If it is a table that names the images, data.label_table and data.file_column choose it."
     if names[0].lower().endswith(UNREAD_TABLES):
         how = "That format is not read: save it as .xlsx or CSV."
-    patterns = ",".join([*(survey.data.exclude or ()), *_patterns(names, survey)])
     return (
         f"{some(names)} may hold labels, and {'are' if names[1:] else 'is'} not used. {how} "
-        f"To ignore {'them' if names[1:] else 'it'}, add {shlex.quote(f'--set=data.exclude={patterns}')}"
+        f"To ignore {'them' if names[1:] else 'it'}, add {excluding(names, survey)}"
     )
+
+
+def excluding(names: list[str], survey: Survey) -> str:
+    """The flag that leaves these files out."""
+    return shlex.quote(f"--set=data.exclude={','.join([*(survey.data.exclude or ()), *_patterns(names, survey)])}")
 
 
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:

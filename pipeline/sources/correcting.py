@@ -13,15 +13,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from configs.errors import InputError
 from configs.schema import Data
 from pipeline import tasks
-from pipeline.fields import spell_values
+from pipeline.fields import Label, Labels, spell_values
 from pipeline.files import checksums, storage
 from pipeline.formats.recognition import is_named_like_image
 from pipeline.sources import corrections, numbers
 from pipeline.sources.corrections import ADD, CONFIRM, EXCLUDE, NAME, RELABEL, Corrections, Matcher, Row
 from pipeline.sources.folders import name_parts, plain_text, some
-from pipeline.sources.items import EXCLUDED, Contents, FileExample, SourceFile
+from pipeline.sources.items import EXCLUDED, Contents, FileExample, Marks, SourceFile
 from pipeline.sources.label_columns import as_list
 from pipeline.sources.source import Source
+from pipeline.tasks.detection import edits
 
 LIKE_A_TYPO = 0.75
 
@@ -55,6 +56,8 @@ def file_of(example: FileExample) -> SourceFile:
 def labels_in(rows: Mapping[str, Row], classes: Sequence[str], truth: str) -> dict[str, tuple[str, ...]]:
     """Of the rows that give any. A row with no action was typed, so it may spell a class loosely, or wrongly."""
     rows = {key: row for key, row in rows.items() if row["action"] not in (CONFIRM, EXCLUDE)}
+    if truth == "boxes":
+        return {key: (row["label"],) for key, row in rows.items() if edits.parse(row["label"], classes, row["file"])}
     if truth == "value":
         given = {
             key: numbers.from_text(row["label"], classes, f"{NAME}, for {row['file']},") for key, row in rows.items()
@@ -106,6 +109,13 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
         if task.truth_type.is_spatial:
             raise InputError(f"{NAME} gives {name} a label, but {data.kind} can only be excluded. Remove that row.")
         given = wanted[name]
+        if task.truth == "boxes":
+            known = examples.get(name) or FileExample(plain_text(name), "train", (by_name[name],))
+            corrected[known.split, known.id] = RELABEL if name in examples else ADD
+            examples[name] = known._replace(
+                marks=(known.marks or Marks())._replace(edits=edits.parse(given[0], was, name))
+            )
+            continue
         if name not in examples:
             if contents.blocks:
                 raise InputError(f"{NAME} adds {name}, but a source of arrays takes no files. Remove that row.")
@@ -132,7 +142,7 @@ def apply(contents: Contents, source: Source, data: Data) -> Contents:
     if task.truth == "value":
         values = {name: numbers.from_text(labels[name][0], was, name) for name in examples}
         contents.examples = [own._replace(value=values[name]) for name, own in examples.items()]
-    elif not task.truth_type.is_spatial:
+    elif task.truth_type in (Label, Labels):
         _number(contents, [labels[name] for name in examples], () if data.classes else held)
         if len(contents.classes) < 2 - task.learns_first_class:
             raise InputError(f"With {NAME}, there are fewer than two classes. Label images of another class.")

@@ -15,10 +15,12 @@ from configs.errors import InputError
 from configs.schema import Data
 from configs.sections.layout import MASK_VALUE
 from pipeline.files import storage
+from pipeline.formats.boxes import CORNERS
 from pipeline.formats.cells import as_text
 from pipeline.formats.masks import Legend
 from pipeline.formats.recognition import SUFFIXES
-from pipeline.sources import drawn_masks, good_folders, labelling, legends, numbers
+from pipeline.sources import box_layout, box_tables, drawn_masks, good_folders, labelling, legends, numbers
+from pipeline.sources.annotation_files import Annotated
 from pipeline.sources.file_lists import PictureIndex
 from pipeline.sources.folders import as_pictures, name_parts, plain_text
 from pipeline.sources.items import EXCLUDED, SPLIT_NAMES, Contents, FileExample, Rejection, SourceFile
@@ -30,9 +32,9 @@ from pipeline.sources.tables import Table, as_table
 from pipeline.tasks.anomaly.names import GOOD
 
 NAME = "index.csv"
-FILE, SPLIT, GROUP, ID, LEGEND = "file", "split", "group", "example_id", "mask_values"
+FILE, SPLIT, GROUP, ID, LEGEND, IGNORE = "file", "split", "group", "example_id", "mask_values", "ignore"
 PATHS = (FILE, "mask", "target")
-TITLES = (*PATHS, SPLIT, GROUP, ID, LEGEND, "label", "labels", "value")
+TITLES = (*PATHS, SPLIT, GROUP, ID, LEGEND, "label", "labels", "value", *CORNERS, IGNORE)
 KEPT = "column:"  # Before the title of a user's column that is one of ours.
 _SPLITS = {"": "train", UNLABELLED: UNLABELLED, **SPLIT_NAMES}
 
@@ -44,7 +46,8 @@ class Index(NamedTuple):
 
     @property
     def kind(self) -> str | None:
-        return next((title for title in ("mask", "target", "labels", "label", "value") if title in self.columns), None)
+        titles = (title for title in ("mask", "target", "labels", "label", "value") if title in self.columns)
+        return "boxes" if self.columns.keys() >= {*CORNERS} else next(titles, None)
 
     @property
     def is_ours(self) -> bool:
@@ -84,7 +87,8 @@ def load(file: SourceFile, data: Data, truth: str) -> Index:
     table = found[0]._replace(header=list(map(from_cell, found[0].header)))
     for row in table.rows:
         row.cells[:] = map(from_cell, row.cells)
-    given = {FILE: title, SPLIT: data.split_column, GROUP: data.group_column, truth: data.label_column}
+    given: dict[str, object] = {FILE: title, SPLIT: data.split_column, GROUP: data.group_column}
+    given["label" if truth == "boxes" else truth] = data.label_column
     columns = {own: table.find(own) for own in TITLES if given.get(own) is not False}
     for own, other in given.items():  # An index that was written with these keys has our titles all the same.
         if isinstance(other, str) and ID not in table.header:
@@ -104,15 +108,20 @@ def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -
     truth = "labels" if task.truth == "label" and "labels" in columns else task.truth
     targets, given = _values(index, survey.data) if truth == "value" else ((), index.column(truth))
     given = given or [GOOD] * len(table.rows) * task.learns_first_class
+    has_boxes = truth == "boxes"
+    shapes = box_tables.shapes_in(table, survey.data) if has_boxes else []
+    given = list(map(str, range(len(shapes)))) if has_boxes else given
     if not given:
+        wanted = ", ".join(CORNERS) if has_boxes else truth
         raise InputError(
-            f"{table.name} needs rows with `{FILE}` and `{truth}`, and has the columns {quoted(table.header, 30)}."
+            f"{table.name} needs rows with `{FILE}` and `{wanted}`, and has the columns {quoted(table.header, 30)}."
             + " Rename one, or name it in data.label_column." * (not task.truth_type.is_spatial)
         )
     # Beside masks, `label` is the class of each row's mask, where an image has several rows.
     is_layered = task.has_masks() and "label" in columns and len({*table.column(columns[FILE])}) < len(table.rows)
+    has_rows = is_layered or has_boxes
     paths = [FILE, *[truth] * task.truth_type.is_spatial, *["mask"] * task.learns_first_class]
-    ours = {*paths, SPLIT, GROUP, ID, LEGEND, truth, *["label"] * is_layered}
+    ours = {*paths, SPLIT, GROUP, ID, LEGEND, truth, *["label"] * has_rows, *[*CORNERS, IGNORE] * has_boxes}
     taken = {place for title, place in columns.items() if title in ours} | set(map(table.find, targets))
     kept = {place: title.removeprefix(KEPT) for place, title in enumerate(table.header) if place not in taken and title}
     contents, found = Contents(reading=f"the index {table.name}"), collections.defaultdict(list)
@@ -142,14 +151,17 @@ def read(index: Index, open_file: Callable[[str], SourceFile], survey: Survey) -
     if not (found or contents.rejected):
         raise InputError(f"No row of {table.name} has a `{truth}`. Fill it in.")
     for name, rows in found.items():
-        said = {(own.split, own.group, *(() if is_layered else (own.files, cell))) for own, cell, _ in rows}
+        said = {(own.split, own.group, *(() if has_rows else (own.files, cell))) for own, cell, _ in rows}
         if len(said) > 1:
             raise InputError(
                 f"{table.name} has {name} in lines {rows[0][2]} and {rows[-1][2]}, which differ. Keep one row. Several "
                 'labels go in a column `labels`, as ["a", "b"], and several masks each need a `label`.'
             )
     examples = _with_own_ids([rows[0][0] for rows in found.values()])
-    if not task.truth_type.is_spatial:
+    if has_boxes:
+        each = ([own for _, cell, _ in rows for own in shapes[int(cell)]] for rows in found.values())
+        box_layout.add(contents, list(zip(examples, map(Annotated, each), strict=True)), survey)
+    elif not task.truth_type.is_spatial:
         labels, data = [rows[0][1] for rows in found.values()], survey.data
         is_confirmed = data.classes or data.numbers_as_classes or index.is_ours or targets
         if not is_confirmed and (problem := measurements(labels, truth)):
@@ -195,7 +207,13 @@ def advice(survey: Survey, folder: str, start: str) -> str:
             else "ITS_NUMBER"
         )
         rows = [[start + picture.file.name, stand_in] for picture in pictures[:1] + pictures[1:][-1:]]
-    table = to_csv([FILE, task.truth], rows).decode().rstrip().replace("\n", "\n    ")
+    titles = ["label", *CORNERS] if task.truth == "boxes" else [task.truth]
+    table = (
+        to_csv([FILE, *titles], ([*row, *map(str.upper, titles[1:])] for row in rows))
+        .decode()
+        .rstrip()
+        .replace("\n", "\n    ")
+    )
     return (
         f"\nAny layout can be given as a table, with `split` and `group` if you have them. Write "
         f"{storage.join(folder, NAME)} like this, and pass it as the source:\n    {table}"

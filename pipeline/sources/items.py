@@ -94,6 +94,15 @@ class SourceFile(NamedTuple):
             return ""
 
 
+class Marks(NamedTuple):
+    """An image's boxes, as its source gives them. They are placed once the image's size and orientation are known."""
+
+    rows: tuple[tuple[float, ...], ...] = ()  # With the columns of pipeline.formats.boxes.
+    size: tuple[int, int] | None = None  # The width and height that the source states: 1 and 1 for shares.
+    is_upright: bool = True  # Otherwise only the size tells whether they follow the image's EXIF orientation.
+    edits: tuple[tuple[float, ...], ...] = ()  # From corrections, in upright pixels. A class below 0 removes a box.
+
+
 class FileExample(NamedTuple):
     """One image, one side-by-side pair, or the two files of a pair or of an image and its mask."""
 
@@ -107,6 +116,7 @@ class FileExample(NamedTuple):
     legend: Legend = ()  # What the values of its mask mean, if the source says.
     value: tuple[float, ...] = ()  # In place of `label`, for regression.
     is_synthetic: bool = False  # It stands for its file with a made-up defect.
+    marks: Marks | None = None  # `labels` then holds their classes.
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -138,6 +148,7 @@ class Contents:
     )  # If not all of `blocks`, by their ids there.
     classes: tuple[str, ...] = ()  # For regression, the targets' names.
     colours: tuple[tuple[int, ...], ...] = ()
+    class_ids: tuple[int, ...] = ()
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     truth: str = ""  # The field of FileExample that holds the labels, which decides between a task's variants.
     reading: str = ""  # The layout that was taken, as the summary's first line.

@@ -61,20 +61,28 @@ def numbered(
         values = (numbers.from_text(item.names[0], contents.classes, item.file.name) for item in found)
         pairs = zip(found, values, strict=True)
         return [FileExample(i.id, i.split, (i.file,), columns=i.columns, value=own) for i, own in pairs]
-    names = {*known, *(name for item in found for name in item.names)}
-    spelling = _spelling(names, {*known, *(name for item in found if item.split == "train" for name in item.names)})
-    contents.classes, places = _number(set(spelling.values()), survey)
+    places = number_classes(contents, found, survey, known)
     if len(contents.classes) < 2 - survey.task.learns_first_class:
         raise InputError(
             f"The source has fewer than two classes ({some(contents.classes) or 'none'}) with {contents.reading}. "
             "Add examples of another class, or give the labels another way."
         )
-    labels = {given: tuple(sorted({places[spelling[name]] for name in given})) for given in {i.names for i in found}}
+    labels = {given: tuple(sorted({places[name] for name in given})) for given in {i.names for i in found}}
     several = any(len(own) != 1 for own in labels.values())
     contents.truth = "labels" if several else "label"
     if several:
         return [FileExample(i.id, i.split, (i.file,), labels=labels[i.names], columns=i.columns) for i in found]
     return [FileExample(i.id, i.split, (i.file,), labels[i.names][0], columns=i.columns) for i in found]
+
+
+def number_classes(
+    contents: Contents, found: list[Labelled], survey: Survey, known: Collection[str] = ()
+) -> dict[str, int]:
+    """Sets the classes, and returns the number for each name that was found."""
+    names = {*known, *(name for item in found for name in item.names)}
+    spelling = _spelling(names, {*known, *(name for item in found if item.split == "train" for name in item.names)})
+    contents.classes, places = _number(set(spelling.values()), survey)
+    return {name: places[own] for name, own in spelling.items()}
 
 
 def without_placeholders(found: list[Labelled], contents: Contents, survey: Survey) -> list[Labelled]:

@@ -11,6 +11,7 @@ from pipeline.sources import (
     accounting,
     archives,
     array_files,
+    box_layout,
     class_folders,
     good_folders,
     groups,
@@ -44,6 +45,7 @@ LAYOUTS: dict[str, Callable[[Survey], Finding | None]] = {
     "two_folders": pair_layouts.examine_two_folders,
     "marked_names": pair_layouts.examine_marked_names,
     "outlines": outlines.examine,
+    "boxes": box_layout.examine,
     "tfrecords": tfrecords.examine,
     "side_by_side": pair_layouts.examine_side_by_side,
     "arrays": array_files.examine,
@@ -116,7 +118,9 @@ def _allowed(survey: Survey) -> list[str]:
     data = survey.data
     possible = list(survey.task.layouts)
     chosen = {name: key for name, keys in OWN_KEYS.items() for key in keys if getattr(data, key)}
-    chosen = {data.layout: "layout"} if data.layout else chosen
+    chosen = (
+        {data.layout: "layout"} if data.layout else {} if possible == ["boxes"] else chosen
+    )  # That reads tables too.
     for name, key in chosen.items():
         if name not in possible:
             raise InputError(f"data.{key} asks for the layout {name}, but {data.kind} come as {some(possible, 8)}.")
@@ -138,6 +142,6 @@ def _why_none_fits(survey: Survey, source_name: str) -> str:
     if UNLABELLED in survey.task.layouts and survey.pictures:
         ways.append(f"Or label them: shardline review --root=ROOT {shlex.quote(f'--unlabelled={source_name}')}")
         ways.append("If they all show good parts, --config=anomaly learns to find defects from them.")
-    return f"No {survey.task.truth}s were found in {source_name}. The ways to give them:" + "".join(
+    return f"No {survey.task.truth.removesuffix('s')}s were found in {source_name}. The ways to give them:" + "".join(
         f"\n  {printable(way)}" for way in ways
     )

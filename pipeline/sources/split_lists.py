@@ -28,7 +28,8 @@ def apply_lists(contents: Contents, survey: Survey) -> None:
         if not wanted or f"/{path}".endswith(f"/{wanted.strip('/')}"):
             by_folder[folder].append(file)
     found = _useful(by_folder, contents, survey)
-    found = {folder: splits for folder, splits in found.items() if folder[-1:] == ("Segmentation",)} or found
+    usual = "Main" if contents.truth == "boxes" else "Segmentation"
+    found = {folder: splits for folder, splits in found.items() if folder[-1:] == (usual,)} or found
     if not found:
         if wanted:
             raise InputError(f"data.split_lists is {wanted}, but no train.txt there names the examples. Check it.")

@@ -18,6 +18,7 @@ FOLDERS = (
     "reconstruction",
     "regression",
     "anomaly",
+    "detection",
 )
 TASKS: list[type[Task]] = [own for name in FOLDERS for own in importlib.import_module(f"{__name__}.{name}").VARIANTS]
 MODELS = {name: settings for task in TASKS for name, settings in task.models.items()}
@@ -43,10 +44,11 @@ def find(schema: Schema, outputs: Mapping[str, Field] | None = None) -> Task:
 
 def schema_like(schema: Schema, data: Data) -> Schema:
     """The schema of `data`, completed with what only the examples can tell, as `schema` has it."""
-    if data.keep_aspect and isinstance(data.size, int) and len(set(size := schema.input.shape[:2])) == 2:
-        data = data.model_copy(update={"size": size})  # The images chose the shape.
+    task, size = of_kind(data.kind, list(schema.fields)[-1]), schema.input.shape[:2]
+    if data.keep_aspect and isinstance(data.size, int):
+        is_chosen = len(set(size)) == 2 or (any(task.object_sides) and size[0] > data.size)  # By the images.
+        data = data.model_copy(update={"size": size} if is_chosen else {})
     data = data.model_copy(update={"background": data.background or schema.background})
-    task = of_kind(data.kind, list(schema.fields)[-1])
     own = task.schema_for(data, schema.classes or schema.targets, schema.colours)
     return dataclasses.replace(own, units=schema.units).at_depth(schema.input.dtype, schema.levels)
 

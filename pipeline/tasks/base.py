@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from configs.errors import InputError
 from configs.schema import Config, Data
 from configs.sections.base import ModelSettings
 from pipeline.artifacts.evaluations import Doubt, Evaluation, Metrics
@@ -50,6 +52,10 @@ class Measure(abc.ABC):
         """Columns for examples.csv. One named as the ranking metric picks the worst examples."""
         return {}
 
+    def slices(self, kept: Arrays) -> Iterator[tuple[str, str, int, "Measure"]]:
+        """Slices within examples: by what, which value, how many examples hold it, and what scores it from `kept`."""
+        return iter(())
+
 
 @dataclasses.dataclass
 class Annotations:
@@ -63,6 +69,8 @@ class Annotations:
     notes: Sequence[str] = ()
     statistics: Callable[[np.ndarray], dict[str, Any]] = lambda splits: {}  # For the manifest.
     units: tuple[float, ...] = ()
+    fields: Mapping[str, Field] = dataclasses.field(default_factory=dict)  # Those whose shapes the examples decide.
+    object_side: float = math.inf  # Of the smaller objects, in the model's pixels. See `Task.object_sides`.
 
 
 class Suspect(NamedTuple):
@@ -85,6 +93,7 @@ class Presentation(NamedTuple):
     bars: list[Bar]
     rows: list[list[tuple[str, str]]]  # Of predictions.csv, each as its columns and cells.
     explained: frozenset[str] = frozenset()  # The outputs that the above make redundant.
+    warning: str = ""  # A phrase that can be counted over many inputs.
 
 
 class Task:
@@ -103,11 +112,18 @@ class Task:
     converts_profiles: ClassVar[bool] = False  # The default of data.apply_color_profile.
     predicts_classes: ClassVar[bool] = False
     finds_suspects: ClassVar[bool] = False
+    doubts_train: ClassVar[bool] = False  # Its models fit train loosely enough to find wrong labels there too.
     has_one_class: ClassVar[bool] = False  # Whether an example belongs to exactly one.
     is_exhaustive: ClassVar[bool] = False  # The data holds every possible input, so none need be held out.
     learns_first_class: ClassVar[bool] = False  # The other classes are only scored.
     keeps_shape: ClassVar[bool] = False  # Under data.keep_aspect, not even 4:3 is stretched.
+    fits: ClassVar[tuple[str, ...]] = ("stretch", "crop")  # The values of data.fit that its outputs can follow.
+    # In the model's pixels, what data.keep_aspect enlarges small objects to, and below what it resorts to tiles.
+    object_sides: ClassVar[tuple[float, float]] = (0, 0)
+    preview_side: ClassVar[int] = 128  # At full size, the sheet would be a tenth of a small dataset of JPEGs.
     operating_advice: ClassVar[str] = ""
+    listed: ClassVar[tuple[str, ...]] = ()  # The outputs whose length `select` makes each input's own.
+    columns: ClassVar[tuple[str, ...]] = ()  # Of predictions.csv, if an input may have no row.
 
     def __init__(self, schema: Schema, outputs: Mapping[str, Field]) -> None:
         self.schema, self.outputs = schema, outputs
@@ -125,6 +141,8 @@ class Task:
     @classmethod
     def schema_for(cls, data: Data, classes: Iterable[str] = (), colours: tuple[tuple[int, ...], ...] = ()) -> Schema:
         names = tuple(classes)
+        if data.fit not in cls.fits:
+            raise InputError(f"data.fit={data.fit} does not suit {cls.kind}. Set it to {' or '.join(cls.fits)}.")
         fields = cls.fields(data, len(names))
         storage = data.storage if next(iter(fields.values())).is_spatial else "raw"
         how: dict[str, Any] = {"fit": data.fit, "interpolation": data.interpolation, "storage": storage}
@@ -233,9 +251,19 @@ class Task:
         """Those that two models are compared by."""
         return [name for name, field in self.outputs.items() if not isinstance(field, Flag)]
 
-    def translate(self, name: str, batch: np.ndarray, theirs: Schema) -> np.ndarray:
-        """Another export's output, as this model's predict() would give it."""
-        return self.outputs[name].translate(batch, theirs, self.schema)
+    def translate(self, outputs: Arrays, stored: Arrays, theirs: Schema) -> Arrays:
+        """Another export's outputs for a stored batch, as this model's predict() would give them."""
+        return {name: self.outputs[name].translate(own, theirs, self.schema) for name, own in outputs.items()}
+
+    def aligned(self, found: Arrays, expected: Arrays) -> Arrays:
+        """One runtime's outputs in the order of another's, where rounding can change that order."""
+        return found
+
+    def illustrate(
+        self, shown: np.ndarray, example: Mapping[str, Any], kept: Arrays, row: int
+    ) -> dict[str, np.ndarray]:
+        """A gallery's images by role, if the fields cannot draw themselves."""
+        return {}
 
     def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
         """The labels that held-out predictions speak against, if it `finds_suspects`."""
@@ -246,6 +274,14 @@ class Task:
     def served_outputs(self, predictions: dict[str, Any], tf: Any) -> dict[str, Any]:
         """What an export adds to the model's own. TensorFlow is handed in, since this package must load without it."""
         return {}
+
+    def select(self, outputs: dict[str, Any], min_score: float | None = None) -> dict[str, Any]:
+        """One input's outputs, without any padding."""
+        return outputs
+
+    def overlay(self, outputs: Mapping[str, Any], shown: np.ndarray, size: tuple[int, ...]) -> np.ndarray | None:
+        """Selected outputs that are not spatial, over a copy of an input that has this height and width."""
+        return None
 
     def to_python(self, name: str, value: Any) -> Any:
         """One input's text output, for `Predictor.predict`."""

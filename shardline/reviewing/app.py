@@ -16,6 +16,7 @@ from pipeline.artifacts import places
 from pipeline.files import content_cache, storage
 from pipeline.sources.corrections import COLUMNS, NAME
 from pipeline.sources.folders import plain_text, some
+from pipeline.tasks.detection import edits
 from shardline.reviewing import decisions, pictures
 from shardline.reviewing.catalog import Catalog, Item
 from shardline.reviewing.decisions import Change
@@ -148,7 +149,11 @@ def create_app(desk: Desk) -> flask.Flask:
         catalog, wanted = desk.catalog, dict[int, Any]()
         for own in _Body.model_validate(request.get_json()).decisions:
             row = find(catalog, own.key)[0]
-            if own.action == "label" and not catalog.has_labels:
+            if own.action == "label" and catalog.truth == "boxes":
+                edits.parse("; ".join(own.labels), catalog.classes, catalog.items[row].file.name)
+                if own.whole_group:
+                    raise InputError("A box belongs to one image. Turn off `Whole group`.")
+            elif own.action == "label" and not catalog.has_labels:
                 raise InputError("These images can be confirmed or excluded, but take no label.")
             rows = np.flatnonzero(catalog.groups == catalog.groups[row]).tolist() if own.whole_group else [row]
             wanted |= dict.fromkeys(rows, (own.action, own.labels))

@@ -77,7 +77,7 @@ class Catalog:
         self.classes, self.truth, self.is_multi_label = contents.classes, contents.truth, contents.truth == "labels"
         unreadable = {own["name"] for own in self.dataset.manifest["rejected"]} if self.dataset else ()
         self.items = [
-            Item(own, contents.labels_of(own), own.split, own.group or "")
+            Item(own, () if own.marks else contents.labels_of(own), own.split, own.group or "")
             for own in contents.examples
             if own.files[0].name not in unreadable
         ]
@@ -93,7 +93,7 @@ class Catalog:
         self.schema = self.dataset.schema if self.dataset else self._fitted_schema()
         self.task: Task = tasks.find(self.schema)
         task = tasks.of_model(config.model.name) or self.task  # An autoencoder's source has labels, which it ignores.
-        self.has_labels = (task.predicts_classes and not task.truth_type.is_spatial) or self.truth == "value"
+        self.has_labels = (task.predicts_classes and task.truth in ("label", "labels")) or self.truth == "value"
         self.has_classes = self.has_labels and task.predicts_classes
         self.suggests = self.has_classes and not task.learns_first_class  # Otherwise the run's own model speaks.
         self.address = source.addresser()

@@ -76,7 +76,7 @@ class Decisions:
 
     def _cell(self, labels: Labels) -> str:
         if not self.catalog.has_labels:
-            return ""
+            return "; ".join(labels) * (self.catalog.truth == "boxes")
         is_plain = len(labels) == 1 and not (self.catalog.is_multi_label or labels[0].startswith("["))
         return labels[0] if is_plain else json.dumps(labels, ensure_ascii=False)
 

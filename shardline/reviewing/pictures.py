@@ -8,9 +8,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from configs.errors import InputError
-from pipeline.formats import geometry, images
+from pipeline.formats import boxes, geometry, images
 from pipeline.formats.recognition import UnreadableImageError
 from pipeline.preparation import converting
+from pipeline.tasks.detection import edits
+from pipeline.tasks.detection.task import Detection
 from shardline.reviewing.catalog import Catalog, Item
 
 
@@ -61,6 +63,15 @@ def truth(item: Item, catalog: Catalog) -> list[list[Any]]:
     (split, row), schema, drawn = item.stored, catalog.schema, []
     example, (first, *others) = catalog.dataset.fetch(split, [row])[row], schema.spatial.items()
     below = first[1].draw(geometry.shrink(upright(item, catalog), 800), schema)
+    if isinstance(task := catalog.task, Detection):
+        size = example["size"].astype(int).tolist()
+        rows = task.schema.fields["boxes"].restore(example["boxes"], size, schema)
+        pictures = {"ground truth": rows}
+        if item.suspect:
+            pictures["as suggested"] = edits.apply(rows, edits.parse(item.suspect[1][0], schema.classes, ""), size, "")
+        for title, own in pictures.items():
+            pixels = task.draw_truth(below, boxes.scaled(own, size, below.shape), max(below.shape))
+            drawn.append([title, images.png_data_url(images.encode_quickly(pixels))])
     for name, field in (own for own in others if not own[1].is_blank(example[own[0]])):
         pixels = field.draw(field.restore(example[name], below.shape, schema), schema, below)
         drawn.append(["ground truth", images.png_data_url(images.encode_quickly(pixels))])

@@ -103,11 +103,8 @@ class Vision:
         if self._export is None:
             return {}
         with self._turn:
-            return preview(
-                self._export,
-                images.encode_quickly(geometry.shrink(pictures.upright(item, self._catalog), 800)),
-                legends=False,
-            )
+            pixels = geometry.shrink(pictures.upright(item, self._catalog), max(800, *self._schema.frame))
+            return preview(self._export, images.encode_quickly(pixels), legends=False)
 
     @functools.cached_property
     def _export(self) -> LoadedExport | None:

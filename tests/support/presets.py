@@ -16,6 +16,8 @@ SHRUNK = {
     "fast_convnet": ["model.widths=[8]"],
     "masks": ["model.backbone=backbone", "data.size=[48,64]", "model.width=4"],
     "masks_finetune": ["model.backbone=backbone", "data.size=[48,64]", "model.width=4"],
+    "detection": ["model.backbone=backbone", "data.size=[48,64]", "model.width=8"],
+    "detection_finetune": ["model.backbone=backbone", "data.size=[48,64]", "model.width=8"],
     "photos": ["model.backbone=backbone", "data.size=32"],
     "photos_finetune": ["model.backbone=backbone", "data.size=32"],
     "regression": ["model.backbone=backbone", "data.size=32"],

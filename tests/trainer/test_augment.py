@@ -103,6 +103,18 @@ def test_the_mirror_is_drawn_anew_for_each_example_and_step():
     assert 16 < (first != second).sum() < 48
 
 
+@pytest.mark.parametrize("degrees", [0, 40])
+def test_boxes_follow_every_move(degrees):
+    moves = {"crop_area": 0.7, "enlarge": 1.1, "flip_horizontal": True, "flip_vertical": True, "shift_pixels": 3}
+    settings, image = Augment(**moves, rotate_degrees=degrees, fill="constant"), np.zeros((16, 90, 120, 1), np.float32)
+    image[:, 36:50, 44:70] = 1
+    fields = {"image": tf.constant(image), "boxes": tf.constant([[[44.0, 36, 70, 50, 2, 1]]] * 16)}
+    moved = augment.augment(fields, settings, draws(count=16), use_xla=False)
+    for pixels, (box,) in zip(moved["image"].numpy(), moved["boxes"].numpy(), strict=True):
+        rows, columns, _ = np.nonzero(pixels > 0.4)
+        np.testing.assert_allclose(box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1, 2, 1], atol=1.5)
+
+
 def test_a_label_map_gains_no_new_values():
     labels = np.round(IMAGES) * 0.75
     settings = Augment(enlarge=1.3, rotate_degrees=30, nearest_fields=("input",))

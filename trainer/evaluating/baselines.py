@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from pipeline.artifacts.evaluations import Metrics
 from pipeline.dataset import Dataset
+from pipeline.fields import Field
 from pipeline.tasks.base import Baseline
 from trainer.evaluating.scores import tally
 from trainer.inputs import batches
@@ -24,9 +25,10 @@ def score(built: BuiltModel, dataset: Dataset, split: str, *, summarizes: bool) 
     """By each baseline's name. `summarizes` also asks the model's summarize() for its metrics, which may be slow."""
     schema = built.schema
     size = min(max(1, BATCH_BYTES // (4 * schema.example_bytes)), 512)
-    first = built.model.predict(
-        batches.to_floats(next(batches.in_batches(dataset, split, 1)), schema)[schema.input_field]
-    )
+
+    @functools.cache
+    def first() -> Arrays:
+        return built.predict_stored(next(batches.in_batches(dataset, split, 1))[schema.input_field])
 
     def sample() -> Iterator[Arrays]:
         examples = min(MOST_AVERAGED, MOST_AVERAGED_BYTES // schema.example_bytes)
@@ -36,7 +38,10 @@ def score(built: BuiltModel, dataset: Dataset, split: str, *, summarizes: bool) 
     def read(baseline: Baseline, wanted: str) -> Iterator[Arrays]:
         for stored in batches.in_batches(dataset, wanted, size):
             batch = batches.to_floats(stored, schema)
-            predictions = {n: _spread(baseline.get(n, v[0]), v, batch[schema.input_field]) for n, v in first.items()}
+            predictions = {
+                name: _spread(baseline[name] if name in baseline else first()[name][0], own, batch[schema.input_field])
+                for name, own in built.task.outputs.items()
+            }
             yield {name: value.numpy() for name, value in built.with_metrics(batch, predictions).items()}
 
     scored = {}
@@ -56,10 +61,8 @@ def best(scored: Mapping[str, Metrics], higher_is_better: Mapping[str, bool], ra
     return {m: winner(m if m in higher_is_better else ranking_metric) for m in next(iter(scored.values()))}
 
 
-def _spread(prediction: np.ndarray | None, like: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+def _spread(prediction: np.ndarray | None, field: Field, inputs: tf.Tensor) -> tf.Tensor:
     if prediction is None:  # Grey becomes colour by repeating, and colour grey by averaging.
-        prediction = inputs if inputs.shape[3] == like.shape[3] else tf.reduce_mean(inputs, axis=3, keepdims=True)
-    value = tf.convert_to_tensor(prediction)
-    return tf.broadcast_to(
-        value if value.dtype == like.dtype else tf.cast(value, like.dtype), (len(inputs), *like.shape[1:])
-    )
+        prediction = inputs if inputs.shape[3] == field.shape[2] else tf.reduce_mean(inputs, axis=3, keepdims=True)
+    value, dtype = tf.convert_to_tensor(prediction), tf.float32 if field.white > 1 else tf.as_dtype(field.dtype)
+    return tf.broadcast_to(value if value.dtype == dtype else tf.cast(value, dtype), (len(inputs), *field.shape))

@@ -15,7 +15,7 @@ def load_chosen(model_dir: str, config: Config, schema: Schema) -> tuple[BuiltMo
     pretrained.for_run(config, model_dir)
     built, step = BuiltModel(config, schema), int(state[STEP_KEY])
     built.load(state)
-    if not calibration.restore(built, model_dir, step):
+    if not calibration.restore(built, model_dir, step) and built.model.must_calibrate:
         raise InputError(
             f"Step {step} in {model_dir} has not been evaluated, and this model makes choices on val when it is. "
             "Run `shardline train --mode=eval` on that folder first."

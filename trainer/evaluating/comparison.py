@@ -85,8 +85,8 @@ def _score(
             rows = marks[number * size : (number + 1) * size]
             if some := list(itertools.islice(served, int(rows.sum()))):
                 joined = {name: np.concatenate([own[name] for own in some]) for name in task.compared_outputs}
-                outputs = {name: task.translate(name, value, side.schema) for name, value in joined.items()}
-                batch = predictions.with_metrics(built, {name: own[rows] for name, own in stored.items()}, outputs)
+                taken = {name: own[rows] for name, own in stored.items()}
+                batch = predictions.with_metrics(built, taken, task.translate(joined, taken, side.schema))
                 if tallies:
                     on_shared.add(task.keep_shared(with_truth(batch), shared))
                 yield batch

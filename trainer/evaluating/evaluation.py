@@ -53,7 +53,7 @@ class Evaluator:
         usual = host.config.evaluate.batch_per_replica
         if self._dataset is not self._images and host.config.model.summarizes_images:
             usual = max(usual, VECTORS_AT_ONCE)
-        self._wanted_batch_size = batch_size or usual * engine.replicas
+        self._wanted_batch_size = batch_size or (1 if host.is_tiled else usual) * engine.replicas
         self._final_scores: Scores | None = None  # Of `last`, if that may be the final evaluation.
         self._is_own_data = is_own_data
         self._held_out: HeldOut | None = None
@@ -111,7 +111,9 @@ class Evaluator:
 
     def list_suspects(self) -> None:
         """After `conclude`, in each split that the run has features of and held-out predictions for."""
-        others = (own for own in self._dataset.splits if "train" not in self._images.stored_as(own))
+        others = [own for own in self._dataset.splits if "train" not in self._images.stored_as(own)]
+        if self.host.task.doubts_train:  # Without features, each split would cost a pass through the backbone.
+            others = [*self._dataset.splits] * (self._dataset is not self._images)
         read = {split: self._batches(split, lambda: None) for split in others}
         read |= {self._images.stored_as(self._chooser)[0]: self._held_out_batches()} if self._held_out else {}
         keep = self.host.task.keep

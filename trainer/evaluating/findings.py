@@ -37,7 +37,7 @@ def write(
     described = descriptions.read(dataset, split)
     scores = dataclasses.replace(scores, groups=described.groups)
     found = scores.intervals_of(everything) | scores.widened_intervals()
-    sliced = slices.score(scores, described.slices, found)
+    sliced = slices.score(scores, described.slices, found) + list(slices.within_examples(scores))
     for part in (part for part in sliced if part.by == BY_CLASS):  # For families such as accuracy/<class>.
         found = {f"{name}/{part.value}": interval for name, interval in part.intervals.items()} | found
 
@@ -114,6 +114,8 @@ def describe(evaluation: Evaluation) -> Iterator[str]:
         examples = f"{worst.examples:,} example{'s' * (worst.examples > 1)}"
         doubt = " That may be chance." if evaluation.may_be_chance(worst, metric) else ""
         yield printable(f"  Worst slice: {worst.name}, with {metric} {worst.show(metric)} on {examples}.{doubt}")
+    if evaluation.objects:
+        yield f"  Objects: {', '.join(f'{sum(own.values()):,} {kind}' for kind, own in evaluation.objects.items())}."
     if pairs := evaluation.confused[:LISTED_PAIRS]:
         listed = ", ".join(f"{pair.truth} as {pair.prediction} ({pair.examples:,})" for pair in pairs)
         yield printable(f"  Most confused: {listed}.")

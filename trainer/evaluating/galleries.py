@@ -12,7 +12,7 @@ from pipeline.artifacts import evaluations, places
 from pipeline.artifacts.evaluations import Exhibit, Gallery, Picture
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
-from pipeline.fields import Conventions, Spatial, spatial
+from pipeline.fields import Conventions, Image, Spatial, spatial
 from pipeline.files import content_cache, storage
 from pipeline.formats import geometry, images
 from pipeline.sources import corrections
@@ -47,6 +47,7 @@ def worst_examples(
             float(values[row]) if math.isfinite(values[row]) else None,
         )
         pictures[1:1] = predicted
+        pictures = _illustrated(built.task, dataset, examples[row], scores.kept, row) or pictures
         texts |= {"id": examples[row]["id"], "file": files[row]}
         exhibits.append(Exhibit(split=split, measure=metric, value=value, pictures=pictures, **texts))
     return Gallery(total=int(is_wrong.sum()), exhibits=exhibits)
@@ -77,12 +78,19 @@ def write_suspects(task: Task, kept: Mapping[str, Arrays], dataset: Dataset, mod
         size, drawn = sizes[split][row], spatial(task.outputs).items()
         pictures = _stored(examples[split][row], dataset, size)
         pictures += [_picture("prediction", own, kept[split][n][row], size) for n, own in drawn if n in kept[split]]
+        pictures = _illustrated(task, dataset, examples[split][row], kept[split], row) or pictures
         exhibits.append(Exhibit(measure="score", value=score, pictures=pictures, **told))
 
     rows = (own._asdict() | cells(*spots[own.row]) for own in found)
     evaluations.write_suspects(model_dir, rows, Gallery(total=len(found), exhibits=exhibits))
     counts = (f"{count:,}" for count in (len(found), len(spots)))
     log.info("Suspect labels: %s of %s, in %s", *counts, storage.join(model_dir, evaluations.SUSPECTS))
+
+
+def _illustrated(task: Task, dataset: Dataset, example: dict[str, Any], kept: Arrays, row: int) -> list[Picture]:
+    inputs = [field.draw(example[name], dataset.schema) for name, field in dataset.schema.images.items()]
+    drawn = task.illustrate(inputs[0], example, kept, row).items() if inputs else ()
+    return [_picture(role, Image(), pixels, np.zeros(2), max(pixels.shape)) for role, pixels in drawn]
 
 
 def _sizes(dataset: Dataset, split: str) -> np.ndarray:
@@ -110,10 +118,10 @@ def _predicted(
         yield [_picture("prediction", field, outputs[name][0], sizes[row]) for name, field in drawn]
 
 
-def _picture(role: Any, field: Spatial, value: np.ndarray, size: np.ndarray) -> Picture:
+def _picture(role: Any, field: Spatial, value: np.ndarray, size: np.ndarray, side: int = LARGEST_SIDE) -> Picture:
     pixels = value.astype(np.uint8) if field.is_categorical else field.draw(value, Conventions())
     shape = size if size.all() else np.array(pixels.shape[:2])
-    shape = np.maximum(1, np.rint(shape * min(LARGEST_SIDE, max(pixels.shape[:2])) / shape.max())).astype(int)
+    shape = np.maximum(1, np.rint(shape * min(side, max(pixels.shape[:2])) / shape.max())).astype(int)
     pixels = geometry.resize(pixels, tuple(shape.tolist()), "nearest" if field.is_categorical else "bilinear")
     image_format = "png" if field.is_categorical or max(pixels.shape[:2]) <= LARGEST_LOSSLESS_SIDE else "jpeg"
     images.to_pillow(pixels).save(file := io.BytesIO(), image_format, quality=85)

@@ -1,6 +1,7 @@
 """The metrics of each slice of a split, and which slice is the worst."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -26,6 +27,17 @@ def score(scores: Scores, groups: Slices, whole: dict[str, Interval]) -> list[Sl
         intervals = stored_intervals(found, metrics)
         slices.append(Slice(by=by, value=value, examples=len(rows), metrics=metrics, intervals=intervals))
     return slices
+
+
+def within_examples(scores: Scores) -> Iterator[Slice]:
+    """Such as those of small objects. Every example has a say, and `examples` counts those that hold one."""
+    rows = np.arange(scores.count)
+    for measure, kept in scores.measured:
+        for by, value, count, part in measure.slices(kept):
+            own = dataclasses.replace(scores, means={}, measured=[(part, kept)])
+            metrics = stored_metrics({name: number for name, number in own.of(rows).items() if "/" not in name})
+            intervals = stored_intervals(own.intervals_of(rows, 3), metrics)
+            yield Slice(by=by, value=value, examples=count, metrics=metrics, intervals=intervals)
 
 
 def worst(slices: Sequence[Slice], metric: str, sign: int, whole: float | None) -> Slice | None:

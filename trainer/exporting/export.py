@@ -67,7 +67,7 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
             **built.model.output_kinds,
             **{n: own.kind for n, own in export.task().outputs.items()},
         }
-        if found := export_check.mismatches(export.saved_model, built, sample_requests.sample_inputs(built.schema, 2)):
+        if found := export_check.mismatches(export.saved_model, built, sample_requests.sample_inputs(built, 2)):
             raise InputError(
                 f"Nothing was exported, because {found[0]}. "
                 "Check that the model's predict() is finite, draws nothing at random and uses training=False."

@@ -1,8 +1,9 @@
 """Compares a loaded SavedModel with the model that it was made from, through every signature."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,20 @@ from pipeline.formats import geometry, images
 from trainer.exporting.signatures import as_served
 from trainer.inputs import batches
 from trainer.learning.built_model import BuiltModel
-from trainer.model import Arrays, Tensors
+from trainer.model import Arrays, Signature, Tensors
 
 # Of height and width: one side larger than the model's own, and the other smaller.
 OTHER_SIZE = (1.3, 0.7)
+
+Case = tuple[str, Arrays, Callable[[], Tensors]]
 
 
 def mismatches(saved_model: Any, built: BuiltModel, inputs: np.ndarray) -> list[str]:
     """`inputs` is a batch as a dataset stores it."""
     with full_precision():
-        found = [text for case in cases(built, inputs) for text in _compare(saved_model, built, *case)]
+        # An image in tiles can take a minute, so only the one at another size is tried, which takes every step.
+        own = () if built.is_tiled else cases(built, inputs)
+        found = [text for case in own for text in _compare(saved_model, built, *case)]
         if built.schema.holds_images and not found:
             resized = _image_cases(built, _at_another_size(inputs[0])[None])
             found = [
@@ -33,20 +38,24 @@ def mismatches(saved_model: Any, built: BuiltModel, inputs: np.ndarray) -> list[
     return found
 
 
-def cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[tuple[str, Arrays, Tensors]]:
-    """Each signature, with arguments for it and the model's own outputs, as they should be served."""
+def cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[Case]:
+    """Each signature, with arguments for it and what works out the model's own outputs, as they should be served."""
     floats, size = batches.as_given(inputs, built.schema.input), inputs.shape[1:3]
     if built.schema.holds_images:
         yield from _image_cases(built, inputs)
     else:
-        yield "serving_default", {"input": floats.numpy()}, as_served(built.model.predict(floats), None, built)
-    for name, signature in built.model.signatures().items():
+        yield "serving_default", {"input": floats.numpy()}, lambda: as_served(built.model.predict(floats), None, built)
+
+    def expected(signature: Signature, given: Tensors) -> Tensors:
+        is_whole = None in signature.arguments.get("image", ())
+        return as_served(signature.function(**given), size if "image" in given else None, built, is_whole=is_whole)
+
+    for name, signature in () if built.is_tiled else built.model.signatures().items():
         # An argument named like a prediction, such as a code, gets that prediction.
         known = {**(built.model.predict(floats) if signature.arguments.keys() - {"image"} else {}), "image": floats}
         given = {n: known[n] if n in known else tf.fill((len(inputs), *s), 0.5) for n, s in signature.arguments.items()}
-        is_whole = None in signature.arguments.get("image", ())
-        expected = as_served(signature.function(**given), size if "image" in given else None, built, is_whole=is_whole)
-        yield name, {n: inputs if n == "image" else x.numpy() for n, x in given.items()}, expected
+        arguments = {n: inputs if n == "image" else x.numpy() for n, x in given.items()}
+        yield name, arguments, functools.partial(expected, signature, given)
 
 
 def difference(field: Field, found: np.ndarray | None, expected: np.ndarray) -> float:
@@ -67,22 +76,29 @@ def full_precision() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
-def _image_cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[tuple[str, Arrays, Tensors]]:
+def _image_cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[Case]:
     """The model is given the pixels that prepare would make of them."""
     field = built.schema.images[built.schema.input_field]
-    fitted = np.stack([field.fit(pixels, built.schema) for pixels in inputs])
-    expected = as_served(built.model.soft_predict(batches.as_given(fitted, field)), inputs.shape[1:3], built)
+
+    @functools.cache
+    def expected() -> Tensors:
+        fitted = np.stack([field.fit(pixels, built.schema) for pixels in inputs])
+        return as_served(built.model.soft_predict(batches.as_given(fitted, field)), inputs.shape[1:3], built)
+
     yield "serving_default", {"image": inputs}, expected
     yield "encoded", {"image_bytes": np.array([images.encode(own, "image.png") for own in inputs], object)}, expected
 
 
-def _compare(saved_model: Any, built: BuiltModel, signature: str, arguments: Arrays, expected: Tensors) -> list[str]:
+def _compare(
+    saved_model: Any, built: BuiltModel, signature: str, arguments: Arrays, own: Callable[[], Tensors]
+) -> list[str]:
     if signature not in saved_model.signatures:
         return [f"it has no signature {signature}"]
     outputs = saved_model.signatures[signature](**{name: tf.constant(value) for name, value in arguments.items()})
-    served = {name: np.asarray(value) for name, value in outputs.items()}
+    served, expected = {name: np.asarray(value) for name, value in outputs.items()}, own()
     for name in (name for name in expected if f"{name}_bytes" in served):
         served[name] = np.stack(list(map(images.decode, served[f"{name}_bytes"])))
+    served = built.task.aligned(served, {name: np.asarray(value) for name, value in expected.items()})
     return [
         f"{name} of {signature} is not what the checkpoint predicts"
         for name, field in built.fields_of(expected).items()

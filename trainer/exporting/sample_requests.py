@@ -9,7 +9,6 @@ import tensorflow as tf
 from pipeline.artifacts import exports
 from pipeline.files import storage
 from pipeline.formats import messages, records
-from pipeline.schema import Schema
 from trainer.exporting import export_check, rest
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays
@@ -27,9 +26,10 @@ _MESSAGES = messages.declare(
 )
 
 
-def sample_inputs(schema: Schema, count: int) -> np.ndarray:
+def sample_inputs(built: BuiltModel, count: int) -> np.ndarray:
     """Made up, so that an export gives away none of the user's data."""
-    shape = (count, *schema.input.shape)
+    schema = built.schema
+    shape = (count, *(min(side, 512) if built.is_tiled else side for side in schema.input.shape))
     if not schema.holds_images:
         return np.random.default_rng(0).integers(1, 10, shape).astype(schema.input.dtype)
     example, row, column, channel = np.indices(shape)
@@ -38,7 +38,7 @@ def sample_inputs(schema: Schema, count: int) -> np.ndarray:
 
 
 def write_requests(folder: str, built: BuiltModel) -> None:
-    requests = {name: arguments for name, arguments, _ in export_check.cases(built, sample_inputs(built.schema, 1))}
+    requests = {name: arguments for name, arguments, _ in export_check.cases(built, sample_inputs(built, 1))}
     logs = (records.frame(_prediction_log(name, arguments)) for name, arguments in requests.items())
     storage.write_bytes(os.path.join(folder, WARM_UP), b"".join(logs))
     name = "encoded" if "encoded" in requests else "serving_default"

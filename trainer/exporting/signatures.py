@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.artifacts.exports import MAX_NETWORK_PIXELS
-from pipeline.fields import Field, spatial
+from pipeline.fields import Field
 from trainer.exporting.decoding.pixels import decoder
 from trainer.inputs import batches, fields, preprocessing
 from trainer.learning.built_model import BuiltModel
@@ -84,6 +84,9 @@ def _on_files(predict: Callable[..., Tensors], files: tf.Tensor, built: BuiltMod
 
         return tf.map_fn(one, (batch, sizes), fn_output_signature=tf.string, parallel_iterations=1)
 
-    for name, own in spatial(built.fields_of(outputs)).items():
-        outputs[f"{name}_bytes"] = as_files(own, outputs.pop(name))
+    for name, own in built.fields_of(outputs).items():
+        if own.is_spatial:
+            outputs[f"{name}_bytes"] = as_files(own, outputs.pop(name))
+        else:
+            outputs[name] = fields.served(own, outputs[name], sizes, schema)
     return outputs

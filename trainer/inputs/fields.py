@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipeline.fields import Field, Image, Label, Labels, Mask, Numbers, Spatial
+from pipeline.fields import Boxes, Field, Image, Label, Labels, Mask, Numbers, Spatial
 from pipeline.formats.masks import IGNORED
 from pipeline.schema import Schema
 from trainer.inputs import preprocessing
@@ -39,6 +39,13 @@ def _(field: Labels, schema: Schema) -> tuple[Any, Any]:
 
 
 @parser.register
+def _(field: Boxes, schema: Schema) -> tuple[Any, Any]:
+    return tf.io.FixedLenFeature((), tf.string), lambda raw: tf.io.decode_raw(
+        raw, tf.float32, fixed_length=field.nbytes
+    )
+
+
+@parser.register
 def _(field: Spatial, schema: Schema) -> tuple[Any, Any]:
     def one(file: tf.Tensor) -> tf.Tensor:
         return preprocessing.decode(
@@ -64,6 +71,15 @@ def served(field: Field, batch: tf.Tensor, size: Any, schema: Schema) -> tf.Tens
 def _(field: Image, batch: tf.Tensor, size: Any, schema: Schema) -> tf.Tensor:
     pixels = tf.cast(tf.round(tf.clip_by_value(batch, 0, 1) * field.white), field.dtype)
     return pixels if size is None or schema.fit == "crop" else preprocessing.resize(pixels, size, schema.interpolation)
+
+
+@served.register
+def _(field: Boxes, batch: tf.Tensor, size: Any, schema: Schema) -> tf.Tensor:
+    """`size` may also be [batch, 2]."""
+    height, width = tf.unstack(tf.reshape(size, (-1, 1, 2)), axis=2)
+    rows, columns = preprocessing.filled((height, width), field.frame, schema.fit)
+    ends = tf.cast(tf.stack([width, height] * 2, axis=2), tf.float32)
+    return tf.minimum(batch * ends / tf.cast(tf.stack([columns, rows] * 2, axis=-1), tf.float32), ends)
 
 
 @served.register

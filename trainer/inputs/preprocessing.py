@@ -49,7 +49,10 @@ def decode(
 def preprocess(batch: tf.Tensor, field: Spatial, schema: Conventions) -> tf.Tensor:
     """As `field.fit`, for integers of [batch, any height, any width, the field's channels]."""
     top, left, height, width = window(tf.shape(batch)[1:3], field.shape, schema.fit)
-    fitted = resize(batch[:, top : top + height, left : left + width], field.shape[:2], field.interpolation(schema))
+    size = filled((height, width), field.shape, schema.fit)
+    fitted = resize(batch[:, top : top + height, left : left + width], size, field.interpolation(schema))
+    if schema.fit == "pad":
+        fitted = tf.pad(fitted, ((0, 0), (0, field.shape[0] - size[0]), (0, field.shape[1] - size[1]), (0, 0)))
     if fitted.dtype != field.dtype:  # White stays white: 255 x 257 = 65535.
         wide = tf.cast(fitted, tf.int32)
         fitted = tf.cast(wide * 257 if field.dtype == "uint16" else (wide + 128) // 257, field.dtype)
@@ -58,6 +61,10 @@ def preprocess(batch: tf.Tensor, field: Spatial, schema: Conventions) -> tf.Tens
 
 def window(size: tf.Tensor, target: tuple[int, ...], how: str) -> tuple[Any, ...]:
     return geometry.window(size, target, how, tf.minimum, tf.maximum)
+
+
+def filled(size: Any, target: tuple[int, ...], how: str) -> tuple[Any, Any]:
+    return geometry.filled(size, target, how, tf.minimum, tf.maximum)
 
 
 def resize(batch: tf.Tensor, size: Any, interpolation: str) -> tf.Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline.fields import drawn
 from pipeline.schema import Schema
 from trainer import randomness
 from trainer.augment import augment
@@ -22,7 +23,7 @@ def for_training(examples: Batch, recipe: Recipe, *, step: Any, places: Any, ind
     config, schema = recipe.config, recipe.schema
     batch = to_floats(examples, schema)
     batch["key"] = randomness.example_keys(config.seed, step, places)
-    if moving := {name: batch[name] for name in examples if name in schema.spatial}:
+    if moving := {name: batch[name] for name in examples if name in drawn(schema.fields) and schema.holds_images}:
         start = randomness.hash32(randomness.FLIP_PARITY, config.seed, indices)
         alternating = tf.equal(tf.cast(start, tf.int64) % 2, tf.cast(epochs, tf.int64) % 2)
         batch |= augment(

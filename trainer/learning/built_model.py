@@ -14,6 +14,7 @@ from configs.errors import InputError, flag
 from configs.schema import Config
 from pipeline import tasks
 from pipeline.fields import Field
+from pipeline.formats.tiling import Tiling
 from pipeline.schema import Schema
 from pipeline.tasks.base import Task
 from trainer import backbones, randomness
@@ -90,10 +91,17 @@ class BuiltModel:
     def fields_of(self, outputs: Tensors) -> dict[str, Field]:
         return output_fields(outputs, self.model.output_kinds, self.schema)
 
+    @property
+    def is_tiled(self) -> bool:
+        return Tiling.of(self.schema.frame, self.config.model.tile_side) is not None
+
     @functools.cached_property
     def task(self) -> Task:
+        shape = (1, *self.schema.input.shape)
         with user_code(self.config.model.name):
-            outputs = self.model.predict(tf.zeros((1, *self.schema.input.shape)))
+            if self.is_tiled:  # Then tracing is quicker than running.
+                traced = tf.function(self.model.predict, autograph=False).get_concrete_function(tf.TensorSpec(shape))
+            outputs = traced.structured_outputs if self.is_tiled else self.model.predict(tf.zeros(shape))
         self._require(_has_rank(outputs, None), _PREDICT_RULE)
         return tasks.find(self.schema, self.fields_of(outputs))
 

@@ -2,6 +2,7 @@
 
 from configs.schema import Config
 from pipeline import tasks
+from pipeline.formats.tiling import Tiling
 from pipeline.schema import Schema
 from trainer.learning.built_model import BuiltModel
 from trainer.model import FrozenFeatureModel
@@ -14,6 +15,8 @@ def step_schema(config: Config, stored: Schema | None = None) -> Schema:
     task = tasks.of_kind(data.kind)
     classes = (data.classes or map(str, range(data.label_count))) if task.predicts_classes else ()
     schema = stored or task.schema_for(data, classes)
+    if tiling := Tiling.of(schema.frame, config.model.tile_side):
+        schema = schema.at_size(tiling.tile)
     if not issubclass(find_model_class(config.model.name), FrozenFeatureModel):
         return schema
     whole = BuiltModel(config, schema).model

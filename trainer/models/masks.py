@@ -1,91 +1,94 @@
-"""A class for every pixel: a light decoder on a frozen backbone, whose features are computed once."""
+"""A class for every pixel: a light decoder on a backbone, which is frozen or trained with it."""
 
-import math
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer import randomness
-from trainer.backbones.grid import Grid
-from trainer.model import FEATURES, Arrays, FrozenFeatureModel, Tensors, Update
+from pipeline.tasks.classification import choices
+from pipeline.tasks.classification.operating_point import by_number
+from pipeline.tasks.segmentation import objects
+from trainer.layers import Constants
+from trainer.model import Arrays, Tensors
 from trainer.models.masks_decoder import Decoder
-from trainer.models.segmenter import Segmenter
+from trainer.models.on_grid import OnFrozenGrid, OnGrid
+from trainer.models.segmenter import PREDICTED, Segmenter
 
-LEAST_WINDOW_CELLS = 8
+MOST_ODDS = 1e4  # By which an operating point can favour a class.
 
 
-class Masks(Segmenter, FrozenFeatureModel):
-    """A row of its features holds the backbone's grid and then the image, since the decoder reads both."""
-
-    feature_dtype = "float16"  # It halves what is stored and read.
+class MasksFinetune(OnGrid, Segmenter):
+    operating_keys = ("least_recall",)
 
     def build(self) -> dict[str, keras.Model]:
-        settings = self.settings
+        settings, backbone, classes = self.settings, self.load_grid(), len(self.schema.classes)
         self.class_balance, self.overlap_weight = settings.class_balance, settings.overlap_weight
-        self._image_shape = (*self.schema.shapes["mask"][:2], self.config.data.channels)
-        self._grid, pixels = Grid(settings.backbone, self._image_shape), math.prod(self._image_shape)
-        if self.takes_features:
-            frozen, depth = {}, (self.schema.shapes[FEATURES][0] - pixels) // math.prod(self._grid.size)
-        else:
-            frozen = {"backbone": self._grid.load()}
-            depth = self._grid.depth(frozen["backbone"])
-        self._grid_shape = (*self._grid.size, depth)
-        channels, classes = self._image_shape[2], len(self.schema.classes)
-        self._decoder = Decoder(depth, channels, classes, settings.width, settings.dropout)
-        return frozen | self._decoder.networks
-
-    @property
-    def feature_width(self) -> int:
-        return math.prod(self._grid_shape) + math.prod(self._image_shape)
-
-    def frozen_features(self, pictures: tf.Tensor) -> tf.Tensor:
-        parts = self._grid.features(self.networks["backbone"], pictures), pictures
-        return tf.concat([tf.reshape(part, (-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
-
-    def pooled(self, features: np.ndarray) -> np.ndarray:
-        cells = features[: math.prod(self._grid_shape)].reshape(-1, self._grid_shape[-1])
-        return np.asarray(cells.mean(axis=0, dtype=np.float64))
-
-    def initialize(self, sample: Arrays) -> None:
-        self._decoder.initialize(*(part.numpy() for part in self._parts(tf.constant(sample[FEATURES]))))
-
-    def updates(self) -> list[Update]:
-        return self._decoder.updates()
+        self.head = Decoder(self.depth, self.seen_shape[2], classes, settings.width, settings.dropout)
+        self._recalls = by_number(self.config.operating_point, self.schema.classes)
+        self._choices, self.must_calibrate = Constants(odds=(classes,)), bool(self._recalls)
+        return backbone | self.head.networks | {"choices": self._choices}
 
     def scores(self, inputs: tf.Tensor, *, training: bool) -> tf.Tensor:
-        return self._decoder.scores(*self._parts(inputs), training=training)
+        return self._joined(self._logits, inputs, tf.float32)
 
     def losses(self, batch: Tensors) -> Tensors:
-        """On a window of each example, so that the same work sees more examples and takes more steps."""
-        (features, pictures), mask = self._parts(batch[FEATURES]), tf.cast(batch["mask"], tf.float32)
-        for axis in (1, 2):
-            cells, pixels = _draw_window(features.shape[axis], pictures.shape[axis], self.settings.window)
-            features = tf.gather(features, cells, axis=axis, batch_dims=1)
-            pictures, mask = (tf.gather(part, pixels, axis=axis, batch_dims=1) for part in (pictures, mask))
-        return self.pixel_losses(self._decoder.scores(features, pictures, training=True), mask)
+        features, pictures, window = self.training_parts(batch, 4)  # The decoder halves the pixels twice.
+        mask = tf.cast(batch["mask"], tf.float32)
+        for axis, places in enumerate(window, 1):
+            mask = tf.gather(mask, places, axis=axis, batch_dims=1)
+        return self.pixel_losses(self.head.scores(features, pictures, training=True), mask)
 
-    def pictures(self, batch: Arrays) -> np.ndarray:
-        if not self.takes_features:
-            return super().pictures(batch)
-        return batch[FEATURES][:, math.prod(self._grid_shape) :].reshape(-1, *self._image_shape)
+    def predict(self, inputs: tf.Tensor) -> Tensors:
+        return {
+            PREDICTED: self._joined(
+                lambda own: tf.argmax(self._favoured(own), 3, tf.int32)[..., None], inputs, tf.int32
+            )
+        }
 
-    def _parts(self, inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The grid of features, and the images."""
-        if not self.takes_features:
-            return self._grid.features(self.networks["backbone"], inputs), inputs
-        features, pictures = tf.split(inputs, [math.prod(self._grid_shape), math.prod(self._image_shape)], axis=1)
-        return tf.reshape(features, (-1, *self._grid_shape)), tf.reshape(pictures, (-1, *self._image_shape))
+    def soft_predict(self, inputs: tf.Tensor) -> Tensors:
+        """Tiles give their classes, since scores for a whole large image would take much memory."""
+        return self.predict(inputs) if self.tiling else {PREDICTED: self._favoured(inputs)}
+
+    def calibrated_weights(self) -> list[Any]:
+        return [self._choices.odds]
+
+    def calibrate(self, read_val: Callable[[], Iterator[Arrays]]) -> None:
+        """Favours each class that has a least recall, until that share of its objects is found."""
+        margins, odds = {label: list[float]() for label in self._recalls}, np.ones(len(self.schema.classes))
+        for batch in read_val() if self._recalls else ():
+            logits = self.scores(tf.constant(batch[self.schema.input_field]), training=False).numpy()
+            for label, found in margins.items():
+                for own, mask in zip(logits, batch["mask"], strict=True):
+                    found += objects.margins(
+                        own[..., label] - np.delete(own, label, 2).max(axis=2), mask[..., 0] == label
+                    )
+        for label, found in margins.items():
+            least = choices.recall_threshold(np.exp(np.minimum(found, 1)), np.arange(len(found)), self._recalls[label])
+            odds[label] = np.clip(1 / least, 1, MOST_ODDS)
+        self._choices.set(odds=odds)
+
+    def _logits(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self.head.scores(*self.parts(inputs), training=False)
+
+    def _favoured(self, inputs: tf.Tensor) -> tf.Tensor:
+        return self._logits(inputs) + tf.math.log(tf.convert_to_tensor(self._choices.odds))
+
+    def _joined(self, function: Callable[[tf.Tensor], tf.Tensor], inputs: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        """Each pixel of a large image comes from the tile whose middle is nearest."""
+        if not (tiling := self.tiling):
+            return function(inputs)
+        tiles, (rows, columns), (height, width) = (
+            self.by_tile(function, inputs, dtype),
+            (len(tiling.starts(n)) for n in (0, 1)),
+            tiling.tile,
+        )
+        depth = tiles.shape[4]
+        laid = tf.transpose(tf.reshape(tiles, (rows, columns, -1, height, width * depth)), (2, 0, 3, 1, 4))
+        laid = tf.reshape(laid, (-1, rows * height, columns * width, depth))
+        return tf.gather(tf.gather(laid, tiling.joined(0), axis=1), tiling.joined(1), axis=2)
 
 
-def _draw_window(cells: int, pixels: int, share: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """Along one axis, for each example: a run of whole cells, and the pixels under them."""
-    kept_cells = min(cells, max(LEAST_WINDOW_CELLS, round(share * cells)))
-    # The decoder halves the pixels twice.
-    kept_pixels = pixels if kept_cells == cells else min(pixels, 4 * round(pixels * kept_cells / cells / 4))
-    # A window that would hang over an edge is pushed back in, or the image's borders would hardly be seen.
-    overhang = kept_cells // 2
-    first = tf.floor(randomness.current().uniform((1,), -overhang, cells - kept_cells + 1 + overhang))
-    first = tf.clip_by_value(first, 0, cells - kept_cells)
-    first_pixel = tf.minimum(tf.round(first * (pixels / cells)), pixels - kept_pixels)
-    return tf.cast(first, tf.int64) + np.arange(kept_cells), tf.cast(first_pixel, tf.int64) + np.arange(kept_pixels)
+class Masks(OnFrozenGrid, MasksFinetune):
+    pass

@@ -5,9 +5,12 @@ import abc
 import numpy as np
 import tensorflow as tf
 
+from configs.schema import Config
+from pipeline.artifacts.exports import PROBABILITIES
 from pipeline.formats import images, overlays, sheets
+from pipeline.schema import Schema
 from pipeline.tasks.segmentation.metrics import IoU
-from trainer.model import Arrays, Measure, Model, Results, Summary, Tensors
+from trainer.model import Arrays, Measure, Model, Results, Signature, Summary, Tensors
 
 PREDICTED = "output"
 SHOWN_EXAMPLES = 4
@@ -17,8 +20,13 @@ RARE_SHARE = 0.002  # Classes with less of a batch's pixels than this weigh abou
 class Segmenter(Model):
     ranking_metric = "miou"
     higher_is_better = True
-    output_kinds = {PREDICTED: "mask"}
+    output_kinds = {PREDICTED: "mask", PROBABILITIES: "numbers"}
     class_balance, overlap_weight = 0.25, 1.0
+
+    def __init__(self, config: Config, schema: Schema) -> None:
+        if len(schema.classes) == 2 and self.ranking_metric == "miou":  # Half of that would be the background's.
+            self.ranking_metric = "foreground_iou"
+        super().__init__(config, schema)
 
     @abc.abstractmethod
     def scores(self, inputs: tf.Tensor, *, training: bool) -> tf.Tensor:
@@ -56,6 +64,14 @@ class Segmenter(Model):
 
     def soft_predict(self, inputs: tf.Tensor) -> Tensors:
         return {PREDICTED: self.scores(inputs, training=False)}
+
+    def signatures(self) -> dict[str, Signature]:
+        """They have a signature of their own, since they are too many to send with every answer."""
+
+        def probabilities(image: tf.Tensor) -> Tensors:
+            return {PROBABILITIES: tf.nn.softmax(self.scores(image, training=False))}
+
+        return {PROBABILITIES: Signature(probabilities, {"image": self.schema.input.shape})}
 
     def metrics(self, batch: Tensors, predictions: Tensors) -> Tensors:
         """Only a count, to which ignored pixels add nothing. The other metrics are no means over examples."""

@@ -85,7 +85,7 @@ def of_model(model: FrozenFeatureModel, weights: str, seen: Views, precision: st
         source: Any = model if precision == EXACT else BuiltModel(model.config, model.schema, precision).model
         return lambda pixels: tf.cast(views.averaged(source.frozen_features, pixels, seen), model.feature_dtype)
 
-    code = [model_file_digest(model.config), *_code_digest(inspect.getfile(type(model)))]
+    code = [model_file_digest(model.config), *_code_digest(inspect.getfile(type(model).frozen_features))]
     recipe = [pixel_recipe(model.schema), model.settings.name, model.feature_width, weights, code, seen, precision]
     return Extractor(
         dataclasses.replace(model.schema, fields={model.schema.input_field: model.schema.input}),

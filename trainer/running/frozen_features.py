@@ -64,25 +64,28 @@ def open_features(
         is_exact = split in judged and images.stored_as(split) == [split]
         return extractor(seen if split in judged else "none", EXACT if is_exact else precision)
 
+    stored = model.feature_schema()
     count, folder = model.settings.fold_count, storage.join(home, FOLDER, images.content_digest[:12])
     lists = {s: f"{folder}/{maker(s).cache.folder[-12:]}-{'-'.join(images.stored_as(s))}-{count}.json" for s in splits}
-    shards = {path: _finished(path) for path in set(lists.values())}
+    shards = {path: finished(path) for path in set(lists.values())}
     missing = {path: split for split, path in lists.items() if shards[path] is None}
     if missing and is_chief:
         with extraction.announced(images, {split: maker(split) for split in missing.values()}, cache) as chunks:
             for path, split in missing.items():
                 marks = _held_out_by(images, split, count) if count else None
                 name = images.stored_as(split)[0]
-                shards[path] = [_write_shard(folder, name, *own, images.schema, marks) for own in chunks(split)]
+                shards[path] = [
+                    write_shard(folder, name, _columns(*own, images.schema, stored, marks)) for own in chunks(split)
+                ]
                 with contextlib.suppress(buckets.ConflictError):  # The other job's list is as good.
                     storage.write_bytes(path, json.dumps(shards[path]).encode())
     elif missing:
         log.info("Waiting for the chief to compute the frozen features in %s.", folder)
         for path in missing:
-            while (found := _finished(path)) is None:
+            while (found := finished(path)) is None:
                 time.sleep(1)
             shards[path] = found
-    manifest = {"schema": model.feature_schema().to_json(), "synthetic": images.manifest.get("synthetic")}
+    manifest = {"schema": stored.to_json(), "synthetic": images.manifest.get("synthetic")}
     return FeatureDataset(
         folder, manifest | {"splits": {s: {"shards": shards[own]} for s, own in lists.items()}}, images
     )
@@ -108,7 +111,7 @@ def _held_out_by(images: Dataset, split: str, count: int) -> Iterator[tuple[floa
     return map(tuple, marks.astype(float).tolist())
 
 
-def _finished(path: str) -> list[dict[str, Any]] | None:
+def finished(path: str) -> list[dict[str, Any]] | None:
     """The shards that a file lists, if all are whole."""
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         shards = json.loads(storage.read_bytes(path))
@@ -117,18 +120,22 @@ def _finished(path: str) -> list[dict[str, Any]] | None:
     return None
 
 
-def _write_shard(
-    folder: str, split: str, payloads: list[bytes], features: list[bytes], schema: Schema, marks: Iterator[Any] | None
-) -> dict[str, Any]:
-    """It is named by its content, so two jobs that write it at once need no lock."""
+def _columns(
+    payloads: list[bytes], features: list[bytes], schema: Schema, wanted: Schema, marks: Iterator[Any] | None
+) -> dict[str, list[Any]]:
     _, *truths = schema.fields.items()
     stored = list(map(records.decode_features, payloads))
     columns = {FEATURES: features, "id": [own["id"][0] for own in stored]}
-    columns |= {name: [field.encode(field.decode(own[name], schema)) for own in stored] for name, field in truths}
-    if marks:
-        columns[HELD_OUT_BY] = list(itertools.islice(marks, len(payloads)))
+    for name, field in truths:
+        is_file = field.is_spatial and wanted.storage == "encoded"
+        columns[name] = [own[name][0] if is_file else field.encode(field.decode(own[name], schema)) for own in stored]
+    return columns | ({HELD_OUT_BY: list(itertools.islice(marks, len(payloads)))} if marks else {})
+
+
+def write_shard(folder: str, split: str, columns: dict[str, list[Any]]) -> dict[str, Any]:
+    """It is named by its content, so two jobs that write it at once need no lock."""
     content = b"".join(records.frame_all(records.encode_examples(columns)))
     sha256, md5 = hashlib.sha256(content).hexdigest(), hashlib.md5(content, usedforsecurity=False).hexdigest()
     path = f"{split}-{sha256[:12]}.tfrecord"
     storage.write_bytes(storage.join(folder, path), content, durable=False)
-    return {"path": path, "examples": len(payloads), "bytes": len(content), "sha256": sha256, "md5": md5}
+    return {"path": path, "examples": len(columns["id"]), "bytes": len(content), "sha256": sha256, "md5": md5}

@@ -60,7 +60,9 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
 
     built = host = load_chosen(values.model_dir, config, saved.schema)[0]
     split, features, weights = values.split, None, pretrained.digest_for(config, values.model_dir)
-    inputs = next(batches.in_batches(dataset, values.split, EXAMPLES))[saved.schema.input_field]
+    inputs = next(batches.in_batches(dataset, values.split, 1 if built.is_tiled else EXAMPLES))[
+        saved.schema.input_field
+    ]
     with contextlib.ExitStack() as stack:
         try:
             candidate = stack.enter_context(loaded(values.export_dir))
@@ -78,7 +80,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             cache = Cache(root, "predictions", recipe, posixpath.basename(values.model_dir))
             return predictions.Predictor(schema, cache, predict, **inputs)
 
-        if weights and isinstance(built.model, FrozenFeatureModel):
+        if weights and isinstance(built.model, FrozenFeatureModel) and not built.is_tiled:
             # The export has been seen to match its checkpoint, so the head answers for it, and no backbone runs.
             splits = [name for name in dataset.splits if name in ("train", split)]
             features = open_features(built.model, dataset, splits, weights, values.model_dir, True, judged={split})

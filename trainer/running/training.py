@@ -15,6 +15,7 @@ from pipeline.artifacts.history import History
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from pipeline.formats import charts
+from pipeline.formats.tiling import Tiling
 from trainer.engines.base import Engine
 from trainer.evaluating import calibration
 from trainer.evaluating.evaluation import Evaluation, Evaluator
@@ -31,6 +32,7 @@ from trainer.running.record import record_run
 from trainer.running.request import Request
 from trainer.running.step_memory import check_step_fits
 from trainer.running.supervisor import Supervisor
+from trainer.running.tile_dataset import open_tiles
 from trainer.running.trial import Trial
 from trainer.running.warm_start import warm_weights
 
@@ -53,7 +55,7 @@ class Run:
             raise InputError("This TensorFlow has no XLA for this device. Add --use_tpu, or --set=runtime.xla=false.")
         keras.utils.set_random_seed(config.seed)
         backbone = pretrained.for_run(config, request.model_dir)
-        # `whole` is what is exported. `host` is what learns, and `fed` what it learns from.
+        # `whole` is what is exported, `host` what is evaluated, and `learner` what learns from `fed`.
         self.whole = self.host = BuiltModel(config, dataset.schema)
         self.fed = judged = dataset
         self._lists_suspects, is_own_data = False, saved is None or saved.data_digest == dataset.content_digest
@@ -61,7 +63,12 @@ class Run:
             log.warning("This dataset was prepared for cross-validation, and has no val. Prepare it with this config.")
         is_test_left = "test" in dataset.splits and split != "test"
         self._closes_with_test = config.evaluate.closing_test and request.mode == "all" and is_test_left
-        if backbone and isinstance(self.whole.model, FrozenFeatureModel):
+        if tiling := Tiling.of(dataset.schema.frame, config.model.tile_side):
+            self.fed = open_tiles(dataset, tiling, request.model_dir) if request.trains else dataset
+            on_tiles = BuiltModel(config, self.fed.schema).model if request.trains else None
+            if backbone and isinstance(on_tiles, FrozenFeatureModel):
+                self.fed = open_features(on_tiles, self.fed, ["train"], backbone.digest, request.model_dir, is_chief)
+        elif backbone and isinstance(self.whole.model, FrozenFeatureModel):
             self._lists_suspects = tasks.find(dataset.schema).finds_suspects and is_own_data
             needs_train = request.trains or self._lists_suspects or (is_own_data and config.model.fold_count)
             wanted = {split, "val", "train" if needs_train else split, "test" if self._closes_with_test else split}
@@ -72,6 +79,8 @@ class Run:
             if split == "train" and not is_plain:
                 judged = open_features(self.whole.model, *place, judged=wanted)
             self.host = BuiltModel(config, self.fed.schema)
+        self._lists_suspects |= tasks.find(dataset.schema).doubts_train and is_own_data
+        self.learner = self.host if self.fed.schema is self.host.schema else BuiltModel(config, self.fed.schema)
         self.recipe = dataclasses.replace(recipe, schema=self.fed.schema)
         self.evaluator = Evaluator(
             self.host,
@@ -97,9 +106,9 @@ class Run:
 
     def train(self, claim_model_dir: Callable[[], Callable[[], None]], trial: Trial | None = None) -> None:
         request, recipe, model_dir = self.request, self.recipe, self.request.model_dir
-        self.host.check_interface(recipe.batch_size // self.engine.replicas)
+        self.learner.check_interface(recipe.batch_size // self.engine.replicas)
         on_cpu = not request.use_tpu and runtime.default_device_type() == "CPU"
-        check_step_fits(self.host, recipe, self.engine.replicas, on_cpu=on_cpu)
+        check_step_fits(self.learner, recipe, self.engine.replicas, on_cpu=on_cpu)
         first_state = None if request.saved else self._initial_state()
         check_owner = claim_model_dir() if self.is_chief else None
         checkpoints = Checkpoints(model_dir)
@@ -166,17 +175,18 @@ class Run:
 
     def _initial_state(self) -> State:
         """Weights only: an engine starts the optimizers' slots at zero."""
-        count = max(1, SAMPLE_BYTES // self.fed.schema.example_bytes, self.host.model.sample_examples)
+        learner = self.learner
+        count = max(1, SAMPLE_BYTES // self.fed.schema.example_bytes, learner.model.sample_examples)
         sample = batches.to_floats(next(batches.in_batches(self.fed, "train", count)), self.fed.schema)
-        self.host.model.initialize({name: value.numpy() for name, value in sample.items()})
+        learner.model.initialize({name: value.numpy() for name, value in sample.items()})
         if self.request.warm_start:
-            fresh, cold = self.host.values(), self.host.by_key(self.host.model.cold_weights()) | self.host.calibrated
+            fresh, cold = learner.values(), learner.by_key(learner.model.cold_weights()) | learner.calibrated
             warm = warm_weights({key: fresh[key] for key in fresh if key not in cold}, self.request.warm_start)
-            self.host.load(fresh | warm)
+            learner.load(fresh | warm)
         counts, classes = self.dataset.manifest["statistics"]["class_counts"].get("train"), self.dataset.schema.classes
         if counts or self.dataset.schema.targets:
-            self.host.model.weigh_classes(np.array([counts[name] for name in classes]), self.dataset.count("train"))
-        return {**self.host.values(), STEP_KEY: np.zeros((), np.int64)}
+            learner.model.weigh_classes(np.array([counts[name] for name in classes]), self.dataset.count("train"))
+        return {**learner.values(), STEP_KEY: np.zeros((), np.int64)}
 
 
 def _check_schedule(recipe: Recipe) -> None:

@@ -12,14 +12,14 @@ from configs.schema import Config
 from pipeline.artifacts import exports, profiles
 from pipeline.console.background import repeating
 from pipeline.console.command import log
-from pipeline.fields import spatial
+from pipeline.fields import drawn
 from pipeline.files import locks, storage
 from pipeline.preparation import drift, profiling
 from pipeline.preparation.workers import Workers
 from pipeline.schema import Schema
 from pipeline.sources.items import SourceFile
 from trainer.reporting.counting import counting
-from trainer.serving import chunks, input_files, output_files, prediction, progress
+from trainer.serving import chunks, inference, input_files, output_files, prediction, progress
 
 BEAM_FROM_FILES = 2000  # Beam takes seconds to import and start, and on one machine it earns none back.
 POLL_SECONDS, BUCKET_POLL_SECONDS = 1, 15
@@ -29,6 +29,7 @@ def predict(
     export_folder: str, config: Config, source: str, options: prediction.Options, beam_options: Any = None
 ) -> None:
     output_dir, schema = options.output_dir, exports.schema_and_config(export_folder)[0]
+    inference.check_min_score(options.min_score, schema)
     shared = storage.join(progress.folder(output_dir), "work")
     with _own_progress(output_dir) as check_owner, storage.scratch_folder(shared) as scratch:
         workers = Workers(beam_options, scratch, shared, "--output_dir", predicts=True)
@@ -46,6 +47,8 @@ def predict(
             workers.run([*calls.values()], is_large=left >= BEAM_FROM_FILES, threads=1)
         check_owner()
         whole = prediction.gather((progress.read(output_dir, key) for key in sizes), output_dir)
+        if "boxes" in exports.outputs(export_folder, schema):
+            output_files.write_coco_results(output_dir, source, schema)
     _warn_of_drift(export_folder, schema, whole.measured)
     prediction.report_failures(whole, output_dir)  # If it raises, the chunks stay, for when the files are mended.
     storage.remove_tree(progress.folder(output_dir))
@@ -61,8 +64,8 @@ def _plan(
     if storage.is_remote(workers.folder) and not storage.is_remote(folder):
         exports.copy_graph_last(folder, folder := storage.join(workers.folder, f"model-{digest[:12]}"))
     options, sizes, calls = options._replace(measure_every=math.ceil(len(files) / profiling.SAMPLE)), {}, {}
-    for chunk in chunks.split(files, spatial(outputs)):
-        key = progress.key_of(chunk, digest, options.full_resolution, options.max_megapixels)
+    for chunk in chunks.split(files, drawn(outputs)):
+        key = progress.key_of(chunk, digest, options.full_resolution, options.max_megapixels, options.min_score)
         sizes[key] = len(chunk.files)
         if not (key in finished and progress.keep_if_whole(output_dir, key)):
             reachable = chunk._replace(files=workers.reachable(chunk.files))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from pipeline.fields import Spatial
+from pipeline.fields import Field
 from pipeline.sources.items import SourceFile
 
 LEAST_FILES, MOST_FILES = 32, 256
@@ -32,7 +32,7 @@ class Done(BaseModel):
     measured: list[dict[str, list[float]]] = []  # A sample, for drift.
 
 
-def split(files: list[SourceFile], outputs: Mapping[str, Spatial]) -> Iterator[Chunk]:
+def split(files: list[SourceFile], outputs: Mapping[str, Field]) -> Iterator[Chunk]:
     """A chunk ends where a name says, so that adding or removing a file leaves the other chunks as they were."""
     names = {file.name for file in files}
     taken: dict[str, set[str]] = {output: set() for output in outputs}

@@ -11,6 +11,7 @@ from pipeline.artifacts.exports import FULL_RESOLUTION
 from pipeline.fields import spatial
 from pipeline.formats import geometry, images, recognition
 from pipeline.formats.images import LEAST_16_BIT_WHITE, NEAR_BLACK, NOT_16_BITS
+from pipeline.schema import Schema
 from trainer.serving import tiles
 
 if TYPE_CHECKING:
@@ -29,8 +30,12 @@ class Fitted(NamedTuple):
 class Route:
     """One signature of an export."""
 
-    def __init__(self, export: "LoadedExport", *, full_resolution: bool, flag: str) -> None:
+    def __init__(
+        self, export: "LoadedExport", *, full_resolution: bool, flag: str, min_score: float | None = None
+    ) -> None:
         """`flag` is how the user asked for full resolution."""
+        check_min_score(min_score, export.schema)
+        self._min_score = min_score
         if full_resolution and FULL_RESOLUTION not in export.saved_model.signatures:
             raise InputError(f"The model {export.config.model.name} runs at one size only. Remove {flag}.")
         self.export, self.schema, self.full_resolution = export, export.schema, full_resolution
@@ -71,4 +76,12 @@ class Route:
             outputs = self.export.serve(pixels)
             for index, item in enumerate(batch):
                 row = {name: value[index] if np.ndim(value) else value for name, value in outputs.items()}
-                yield item, row | {n: own.restore(row[n], item.size, self.schema) for n, own in self.spatial.items()}
+                row |= {name: own.restore(row[name], item.size, self.schema) for name, own in self.task.outputs.items()}
+                yield item, self.task.select(row, self._min_score)
+
+
+def check_min_score(min_score: float | None, schema: Schema) -> None:
+    if min_score is not None and "boxes" not in schema.fields:
+        raise InputError("min_score is for a detector, and this model gives no boxes. Leave it out.")
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise InputError(f"min_score is {min_score}. Pass a number from 0 to 1.")

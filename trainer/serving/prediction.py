@@ -38,6 +38,7 @@ class Options(NamedTuple):
     full_resolution: bool
     batch_size: int
     max_megapixels: float
+    min_score: float | None = None
     measure_every: int = 0  # For drift: one file in so many, or none.
 
 
@@ -45,14 +46,19 @@ def predict_chunk(key: str, chunk: Chunk, export_folder: str, export_digest: str
     """Spatial outputs are written under their inputs' names and at their sizes, and the rest as rows of a table."""
     with _loading:
         export = _export(export_folder, export_digest)
-    route = Route(export, full_resolution=options.full_resolution, flag="--full_resolution")
+    route = Route(
+        export, full_resolution=options.full_resolution, flag="--full_resolution", min_score=options.min_score
+    )
     done, text = Done(count=len(chunk.files)), io.StringIO()
+    csv.writer(text).writerows([("file", *route.task.columns)] * bool(route.task.columns))
     with staged(options.output_dir) as folder:
         for item, outputs in route.predict(_read_ahead(chunk.files, route, options, done), options.batch_size):
             for name, content in files_for(item, outputs, route, chunk):
                 storage.write_bytes(storage.join(folder, name), content, durable=False)
                 done.written[name] = len(content)
-            for row in route.task.present(outputs).rows:
+            presented = route.task.present(outputs)
+            done.notes |= {own: done.notes.get(own, 0) + 1 for own in filter(None, [presented.warning])}
+            for row in presented.rows:
                 columns, values = zip(("file", cells.as_text(item.name)), *row, strict=True)
                 csv.writer(text).writerows([values] if text.tell() else [columns, values])
     done.header, _, done.lines = text.getvalue().partition("\r\n")
@@ -145,7 +151,9 @@ def _read(file: SourceFile, route: Route, options: Options) -> _Read:
     schema, picture = route.schema, route.read(storage.read_bytes(file.path), file.name, options.max_megapixels)
     if route.full_resolution and (count := tiles.count(route.export, picture.pixels.shape)) > 1:
         log.info("%s is predicted in %d tiles.", printable(file.name), count)
-    item = route.fit(file.name, picture.pixels, OVERLAY_SIDE * any(own.is_overlaid for own in route.spatial.values()))
+    item = route.fit(
+        file.name, picture.pixels, OVERLAY_SIDE * any(own.is_overlaid for own in route.task.outputs.values())
+    )
     if not options.measure_every or chunks.lot(file.name) // chunks.CUT_CHANCE % options.measure_every:
         return _Read(item, picture.notes, [])
     seen = schema.images[schema.input_field].fit(item.pixels, schema)

@@ -33,8 +33,11 @@ def preview(
     else:
         batch = export.serve(_numbers(content, export)[None])
         outputs = {name: value[0] if np.ndim(value) else value for name, value in batch.items()}
-    headline, bars, _, explained = route.task.present(outputs)
+    headline, bars, _, explained, warning = route.task.present(outputs)
+    headline += f"; {warning}" * bool(warning)
     pictures = {} if shown is None else {"input": images.encode_quickly(shown)}
+    if shown is not None and (overlay := route.task.overlay(outputs, shown, item.size)) is not None:
+        pictures["prediction"] = images.encode_quickly(overlay)
     for name, field in route.spatial.items():  # Their files are what `shardline predict` writes.
         legend = field.legend(outputs[name], schema)
         if field.is_overlaid:

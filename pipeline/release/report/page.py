@@ -84,6 +84,7 @@ def _parts(subject: Subject) -> dict[str, Any]:
             for own in evaluation.curves
         ]
         parts["operating_advice"] = tasks.find(subject.saved.schema).operating_advice if subject.saved else ""
+        parts["objects"] = [(own, tables.objects(own)) for own in subject.scored if own.objects]
         parts["confused"] = [(own, tables.confused(own)) for own in subject.scored if own.confused]
         parts["reliability"] = evaluation.calibration and curves.reliability(evaluation.calibration)
     return parts | {"steps": advice.next_steps(subject)}  # Last, when every corrupt file is known.

@@ -108,6 +108,16 @@ def confused(evaluation: Evaluation) -> Table:
     return Table(["Ground truth", "Predicted class", "Examples"], rows, words=2)
 
 
+def objects(evaluation: Evaluation) -> Table:
+    """The classes with the most errors first."""
+    names, (_, *errors) = next(iter(evaluation.objects.values())), evaluation.objects.values()
+    totals = (Cell(f"{sum(own.values()):,}") for own in evaluation.objects.values())
+    rows = [[Cell("All classes"), *totals]] * (len(names) > 1)
+    for name in sorted(names, key=lambda name: -sum(own[name] for own in errors)):
+        rows.append([Cell(name), *(Cell(f"{own[name]:,}") for own in evaluation.objects.values())])
+    return Table(["Class", *map(str.capitalize, evaluation.objects)], rows)
+
+
 def formats(subject: Subject) -> Table:
     rows = [
         [

@@ -38,18 +38,7 @@ def targets(kept: Arrays, groups: np.ndarray, point: OperatingPoint, classes: Se
     truth, chosen = kept["truth"], kept["chosen"]
 
     def target(name: str, wanted: float, is_met: np.ndarray, rows: np.ndarray, cost: str, paid: np.ndarray) -> Target:
-        interval = intervals.of_mean(is_met[rows], groups[rows])
-        return Target(
-            name=name,
-            wanted=wanted,
-            examples=rows.sum(),
-            metrics={name: is_met[rows].mean() if rows.any() else None},
-            intervals={name: interval} if interval else {},
-            groups=len(np.unique(groups[rows])),
-            needed=math.ceil(math.log(0.05) / math.log(wanted)),
-            cost=cost,
-            cost_share=paid.mean() if len(paid) else 0,
-        )
+        return _target(name, wanted, is_met[rows], groups[rows], cost, paid.mean() if len(paid) else 0)
 
     for label, recall in by_number(point, classes).items():
         name, is_own, is_given = classes[label], truth[:, label], chosen[:, label]
@@ -61,6 +50,32 @@ def targets(kept: Arrays, groups: np.ndarray, point: OperatingPoint, classes: Se
         yield target("precision", point.least_precision, is_right, ~is_unsure, f"are {UNSURE}", is_unsure)
 
 
+def of_counts(
+    name: str, wanted: float, met: np.ndarray, total: np.ndarray, groups: np.ndarray | None, cost: str, share: float
+) -> Target:
+    """For a rate of objects. `met` and `total` count each image's."""
+    is_met = np.concatenate([np.arange(own) < right for right, own in zip(met, total, strict=True)])
+    found = _target(
+        name, wanted, is_met, np.repeat(np.arange(len(met)) if groups is None else groups, total), cost, share
+    )
+    return found.model_copy(update={"groups": len(is_met)})
+
+
+def _target(name: str, wanted: float, is_met: np.ndarray, groups: np.ndarray, cost: str, share: float) -> Target:
+    interval = intervals.of_mean(is_met, groups)
+    return Target(
+        name=name,
+        wanted=wanted,
+        examples=len(is_met),
+        metrics={name: is_met.mean() if len(is_met) else None},
+        intervals={name: interval} if interval else {},
+        groups=len(np.unique(groups)),
+        needed=math.ceil(math.log(0.05) / math.log(wanted)),
+        cost=cost,
+        cost_share=share,
+    )
+
+
 def curves(kept: Arrays, point: OperatingPoint, classes: Sequence[str]) -> Iterator[Curve]:
     """For the classes that have a target, or else the rarest."""
     truth, chosen, scores = kept["truth"], kept["chosen"], kept["probabilities"]
@@ -70,16 +85,16 @@ def curves(kept: Arrays, point: OperatingPoint, classes: Sequence[str]) -> Itera
         _, hits, taken = cuts(truth[:, label], scores[:, label])
         found = (truth & chosen)[:, label].sum()
         marked = (found / counts[label], found / chosen[:, label].sum()) if found else None
-        yield _curve(f"Precision of {classes[label]}", "recall", hits / counts[label], hits / taken, marked)
+        yield curve(f"Precision of {classes[label]}", "recall", hits / counts[label], hits / taken, marked)
     is_right, is_answered = (truth == chosen).all(axis=1), ~kept.get(UNSURE, np.zeros(len(truth), bool))
     _, hits, taken = cuts(is_right, confidence(scores, chosen))
     marked = (is_answered.mean(), is_right[is_answered].mean()) if is_answered.any() else None
-    yield _curve(
+    yield curve(
         "Precision of its surest answers", "the share that is answered", taken / len(truth), hits / taken, marked
     )
 
 
-def _curve(title: str, across: str, x: np.ndarray, y: np.ndarray, marked: tuple[float, float] | None) -> Curve:
+def curve(title: str, across: str, x: np.ndarray, y: np.ndarray, marked: tuple[float, float] | None) -> Curve:
     firsts = np.unique(np.ceil(x * MOST_POINTS), return_index=True)[1]
     points = np.stack([x, y], axis=1)[np.union1d(firsts, [np.argmax(x)])]
     return Curve(title=title, across=across, points=points.round(4).tolist(), marked=marked)

@@ -132,10 +132,11 @@ class Classification(Task):
             "curves": list(operating_point.curves(kept, *point)) if calibration else [],
         }
 
-    def translate(self, name: str, batch: np.ndarray, theirs: Schema) -> np.ndarray:
-        if name == "probabilities" and self.has_probabilities:
-            return by_class(batch, theirs.classes, self.schema.classes)
-        return super().translate(name, batch, theirs)
+    def translate(self, outputs: Arrays, stored: Arrays, theirs: Schema) -> Arrays:
+        found = super().translate(outputs, stored, theirs)
+        if self.has_probabilities:
+            found["probabilities"] = by_class(outputs["probabilities"], theirs.classes, self.schema.classes)
+        return found
 
     def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
         logits, truth, cases = suspects.by_group(self.logits(kept["probabilities"]), kept["truth"], groups)

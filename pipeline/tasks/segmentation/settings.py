@@ -4,11 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
 
-from configs.sections.base import DINOV2_SMALL, BelowOne, Fixed, ModelSettings, Share
+from configs.sections.base import BelowOne, Fixed, OnTiles, Share
 
 
-class MaskDecoding(ModelSettings):
-    backbone: Fixed[str] = DINOV2_SMALL
+class MaskDecoding(OnTiles):
     width: Fixed[Annotated[int, Field(ge=2)]] = 32
     dropout: Fixed[BelowOne] = 0.1
     class_balance: Fixed[Share] = 0.25
@@ -31,5 +30,5 @@ class MasksFinetune(MaskDecoding):
     frozen_share: Fixed[BelowOne] = 0
     train_batch_norm: Fixed[bool] = False
     optimizer_names = ("backbone", "filters", "head")
-    implementation = "masks_finetune:MasksFinetune"
+    implementation = "masks:MasksFinetune"
     tuned = ("backbone", "filters", "model.frozen_share=float:0:0.75", "model.class_balance=float:0:0.75")

@@ -11,21 +11,28 @@ from configs.schema import Config, Data
 from pipeline.artifacts.metric_text import Meaning, share
 from pipeline.fields import Field, Image, Mask
 from pipeline.formats import geometry, images, masks
+from pipeline.formats.cells import as_text
 from pipeline.formats.masks import IGNORED
 from pipeline.statistics import sketches
 from pipeline.statistics.differences import Series
-from pipeline.tasks.base import Annotations, Arrays, Baseline, Batches, Task
-from pipeline.tasks.segmentation import mask_classes, metrics, reading, settings
+from pipeline.tasks.base import Annotations, Arrays, Baseline, Batches, Presentation, Task
+from pipeline.tasks.classification.operating_point import by_number, of_counts
+from pipeline.tasks.segmentation import mask_classes, metrics, objects, reading, settings
 
+LARGE = 2**20  # In pixels.
 LEAST_IOU = 0.01  # A few stray pixels find nothing.
 
 
 class Segmentation(Task):
     kind, job, truth, truth_type = "masks", "Gives every pixel of an image a class", "mask", Mask
-    preset, predicts_classes = "masks", True
+    preset, predicts_classes, keeps_shape, object_sides = "masks", True, True, (3, 2)
+    operating_advice = "To miss fewer objects of a class, set operating_point.least_recall for it."
     layouts, record_key = ("two_folders", "marked_names", "outlines", "tfrecords"), "image/segmentation/class/encoded"
     models = {"masks": settings.Masks, "masks_finetune": settings.MasksFinetune}
     metrics = {
+        "foreground_iou": share("Intersection over union of the predicted and the true foreground."),
+        "wrongly_passed": Meaning(False, "The share of images with an object in which none is predicted.", 0, 1),
+        "wrongly_flagged": Meaning(False, "The share of images with no object in which one is predicted.", 0, 1),
         "miou": share("Intersection over union of predicted and true pixels, averaged over classes."),
         "iou": share("Intersection over union of predicted and true pixels."),
         "dice": share("Twice the intersection of predicted and true pixels over their sum."),
@@ -54,6 +61,9 @@ class Segmentation(Task):
             "found": found.to_json(),
             "pixels": np.bincount(ranks.ravel(), minlength=len(known)).tolist(),
         }
+        if side := objects.thickness(mask.values):
+            seen = geometry.crop(mask.values, fitted.shape, schema.fit)
+            facts["side"] = side * min(fitted.shape[axis] / seen.shape[axis] for axis in (0, 1))
         facts |= {"names": names} if legend else {"edges": reading.edges(mask, found.values)}
         return self._stored(ranks), facts | {"size": mask.values.shape, "notes": mask.notes}
 
@@ -86,7 +96,10 @@ class Segmentation(Task):
             }
 
         colours = chosen.colours or self.schema.colours
-        return Annotations(chosen.names, strata, numbers, colours, chosen.reading, chosen.warnings, statistics)
+        annotations = Annotations(chosen.names, strata, numbers, colours, chosen.reading, chosen.warnings, statistics)
+        if sides := [own["side"] for own in facts if "side" in own]:
+            annotations.object_side = float(np.quantile(sides, 0.25))
+        return annotations
 
     def to_columns(self, stored: dict[str, list[Any]], values: Sequence[Any]) -> dict[str, list[Any]]:
         def numbered(content: bytes, numbers: bytes) -> bytes:
@@ -109,7 +122,43 @@ class Segmentation(Task):
         }
 
     def keep(self, batch: Arrays) -> Arrays:
-        return metrics.IoU(self.schema.classes).keep(batch | {"output": self.predicted(batch, self._predicted[0])})
+        predicted, classes = self.predicted(batch, self._predicted[0]), self.schema.classes
+        kept = metrics.IoU(classes).keep(batch | {"output": predicted})
+        pairs = zip(batch["mask"][..., 0], predicted[..., 0], strict=True)
+        kept["objects"] = np.stack([objects.tally(*own, self._counted, len(classes)) for own in pairs])
+        if predicted[0].size > LARGE:  # So that the gallery need not predict its tiles again.
+            kept[self._predicted[0]] = np.stack([geometry.shrink(own, 320, "nearest") for own in np.uint8(predicted)])
+        return kept
+
+    def cells(self, kept: Arrays, row: int) -> dict[str, Any]:
+        return dict(zip(objects.KINDS, kept["objects"][row].sum(axis=1).tolist(), strict=True)) if self._counted else {}
+
+    def findings(self, kept: Arrays, groups: np.ndarray | None, config: Config) -> dict[str, Any]:
+        classes, (found, missed, false), targets = self.schema.classes, np.moveaxis(kept["objects"], 1, 0), []
+        for label, recall in by_number(config.operating_point, classes).items():
+            share = false[:, label].sum() / max(1, (found + false)[:, label].sum())
+            counts = found[:, label], (found + missed)[:, label]
+            targets.append(
+                of_counts(f"recall of {classes[label]}", recall, *counts, groups, "of its objects are false", share)
+            )
+        totals = zip(objects.KINDS, kept["objects"].sum(axis=0).tolist(), strict=True)
+        tallies = {kind: {classes[n]: own[n] for n in self._counted} for kind, own in totals if self._counted}
+        return {"objects": tallies, "targets": targets}
+
+    def present(self, outputs: Mapping[str, Any]) -> Presentation:
+        """A row for each class, with its pixels and its connected regions."""
+        name, others = self._predicted[0], self.plain_cells(outputs)
+        mask, rows = outputs[name][..., 0], []
+        areas = sum(np.bincount(line.clip(0), minlength=IGNORED + 1) for line in mask)
+        for label, (title, area) in enumerate(zip(self.schema.classes, np.asarray(areas).tolist(), strict=False)):
+            cells = (
+                as_text(title),
+                str(area),
+                f"{area / mask.size:.6g}",
+                str(area and objects.regions(mask == label)[1]),
+            )
+            rows.append([*zip(("class", "area", "share", "count"), cells, strict=True), *others])
+        return Presentation("", [], rows)
 
     def sketch(self, batch: Arrays) -> Arrays:
         sides = {"predicted": self.predicted(batch, self._predicted[0]), "truth": batch["mask"]}
@@ -136,6 +185,12 @@ class Segmentation(Task):
     @property
     def _predicted(self) -> list[str]:
         return self.outputs_like(Mask, self.schema.shapes["mask"])
+
+    @property
+    def _counted(self) -> list[int]:
+        """The classes whose objects are counted."""
+        background = objects.background(self.schema.classes)
+        return [label for label in range(len(self.schema.classes)) if label != background]
 
     def _stored(self, numbers: np.ndarray) -> bytes:
         return numbers.tobytes() if self.schema.storage == "raw" else masks.encode(numbers)

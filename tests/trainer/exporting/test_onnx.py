@@ -25,7 +25,17 @@ from tests.support.schemas import schema_for
 from trainer.exporting.edge import litert, onnx_file
 from trainer.learning.built_model import BuiltModel
 
-ON_BACKBONES = ("facades_sharp", "masks", "masks_finetune", "photos", "photos_finetune", "anomaly", "regression")
+ON_BACKBONES = (
+    "facades_sharp",
+    "masks",
+    "masks_finetune",
+    "photos",
+    "photos_finetune",
+    "anomaly",
+    "regression",
+    "detection",
+    "detection_finetune",
+)
 
 
 def stirred(config):

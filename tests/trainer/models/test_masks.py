@@ -1,5 +1,6 @@
 """The masks presets, on tiny random backbones."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -8,15 +9,17 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import shardline
+from pipeline.artifacts import evaluations, places
 from tests.support import backbones
 from tests.support.commands import call, run_here, task
-from tests.support.masks import VOID, fibres, small
+from tests.support.masks import VOID, fibres, small, specks
 from tests.support.presets import shrunk
 from tests.support.tiny import state
 from trainer import randomness
 from trainer.learning.built_model import BuiltModel
 from trainer.learning.step_schema import step_schema
-from trainer.models import masks
+from trainer.models import on_grid
 
 
 @pytest.fixture
@@ -52,7 +55,7 @@ def test_the_losses_follow_their_definitions_and_ignored_pixels_move_nothing(mod
 @pytest.mark.parametrize(("cells", "pixels"), [(24, 336), (18, 256), (3, 33)])
 def test_a_window_keeps_pixels_under_their_cells_and_reaches_both_edges(cells, pixels):
     with randomness.using(randomness.Random(tf.range(200))):
-        of_cells, of_pixels = (places.numpy() for places in masks._draw_window(cells, pixels, 0.5))
+        of_cells, of_pixels = (places.numpy() for places in on_grid._draw_window(cells, pixels, 0.5, 4))
     assert (set(of_cells.ravel()), set(of_pixels.ravel())) == (set(range(cells)), set(range(pixels)))
     assert np.abs((of_cells.mean(axis=1) + 0.5) * pixels / cells - (of_pixels.mean(axis=1) + 0.5)).max() <= 2
 
@@ -70,16 +73,38 @@ def test_thin_grey_fibres_are_learned_served_and_predicted_at_their_own_size(mon
     (model_dir,) = Path("root/model").iterdir()
     metrics = json.loads((model_dir / "metrics.json").read_text())["metrics"]
     assert metrics["miou"] == pytest.approx((metrics["iou/0"] + metrics["iou/1"]) / 2)
-    assert metrics["iou/1"] > 0.7
+    assert metrics["foreground_iou"] == metrics["iou/1"] > 0.7
     profile = json.loads(next(Path("root/serving/1").rglob("data_profile.json")).read_text())
     assert len(profile["features"]["whole"]["mean"]) < 200  # Of a cell, and not of the whole grid and the pixels.
     formats = json.loads(next(Path("root/serving/1").rglob("shardline.json")).read_text())["formats"]
-    assert [row["metric"] for row in formats[1:]] == pytest.approx([metrics["miou"]] * 2, abs=0.03)
+    assert [row["metric"] for row in formats[1:]] == pytest.approx([metrics["foreground_iou"]] * 2, abs=0.03)
 
     task(f"--model_dir={model_dir}", "--mode=predict", "--input=source/val/images", "--output_dir=out").succeeded()
     truth, found = (np.array([Image.open(f"{f}/{n}.png") for n in range(4)]) for f in ("source/val/masks", "out"))
     assert found.shape == (4, 60, 80)
     assert ((truth == 1) & (found == 1)).sum() / ((truth == 1) | (found == 1) & (truth != VOID)).sum() > 0.7
+    rows = [row for row in csv.DictReader(Path("out/predictions.csv").read_text().splitlines()) if row["class"] == "1"]
+    assert [int(row["area"]) for row in rows] == (found == 1).sum(axis=(1, 2)).tolist()
+    (probabilities,) = shardline.load("root").probabilities("source/val/images/0.png")
+    assert probabilities.shape == (48, 64, 2) and np.allclose(probabilities.sum(axis=2), 1, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_specks_are_learned_in_tiles_and_counted_and_an_operating_point_misses_fewer(monkeypatch):
+    run_here(monkeypatch)
+    specks("source", train=12, val=8)
+    flags = ["--set=data.size=48", "--set=model.tile=48", "--set=model.window=1", "--set=train.evaluate_every=0"]
+    command = ["pipeline.run", *small(steps=150), *flags, "--set=optimizers.head.learning_rate=0.1", "--root=root"]
+    assert "at 160x120" in call(*command, "--formats=onnx").succeeded().text
+    plain = evaluations.read(places.find_run("root"))
+    assert plain.ranking_metric == "foreground_iou" and plain.metrics["wrongly_passed"] == 0
+    assert plain.objects == {"found": {"1": 24}, "missed": {"1": 8}, "false": {"1": 0}}
+    call("trainer.predict", "--model=root", "--input=source/val/images/0.png", "--output_dir=out").succeeded()
+    assert Path("out/predictions.csv").read_text().split()[-1].endswith(",3")
+
+    call(*command, "--set=operating_point.least_recall={1: 0.9}", "--set=gate.compare=false")
+    (target,) = evaluations.read(places.find_run("root")).targets
+    assert target.metrics["recall of 1"] >= 0.9
 
 
 @pytest.mark.full

@@ -14,7 +14,7 @@ from pipeline.artifacts import metric_text, pretrained
 from pipeline.console.command import log
 from pipeline.console.processes import failure_of
 from pipeline.dataset import Dataset
-from pipeline.files import storage
+from pipeline.files import content_cache, storage
 from trainer.evaluating import predictions
 from trainer.evaluating.loaded_export import LoadedExport
 from trainer.evaluating.scores import tally
@@ -132,7 +132,7 @@ class _Edge:
 
     def _checked(self, name: str, outputs: Arrays, rows: np.ndarray | slice = slice(None)) -> float:
         """The largest difference from the SavedModel. int8 is judged by its metric alone."""
-        gaps = []
+        gaps, outputs = [], self._built.task.aligned(outputs, content_cache.take(self._expected, rows))
         for key, field in self._built.task.outputs.items():
             gaps.append(gap := difference(field, outputs.get(key), self._expected[key][rows]))
             if name != INT8 and not gap <= field.tolerance:

@@ -13,6 +13,7 @@ import tensorflow as tf
 import tf2onnx
 
 from configs.errors import InputError
+from pipeline.artifacts.exports import PROBABILITIES
 from pipeline.console.command import hidden_stderr, is_verbose
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays, Tensors
@@ -31,6 +32,8 @@ def convert(built: BuiltModel) -> bytes:
     def answer(inputs: tf.Tensor) -> Tensors:
         outputs = built.model.predict(schema.input.stretch(inputs, tf.clip_by_value))
         outputs |= {n: own for n, own in task.served_outputs(outputs, tf).items() if own.dtype != tf.string}
+        if signature := built.model.signatures().get(PROBABILITIES):  # The converter merges the two passes.
+            outputs |= signature.function(image=schema.input.stretch(inputs, tf.clip_by_value))
         return {
             n: outputs[n] if own.white == 1 else tf.clip_by_value(outputs[n], 0, 1)
             for n, own in built.fields_of(outputs).items()
