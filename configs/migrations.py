@@ -80,13 +80,14 @@ models:
   anomaly: {backbone: facebook/dinov2-small, bank_patches: 8192, worst_share: 0.01, folds: 10}
   photos_finetune: {backbone: facebook/dinov2-small, class_balance: 1, frozen_share: 0, train_batch_norm: false}
   detection: {
-    backbone: facebook/dinov2-small, tile: null, width: 96, dropout: 0.1, max_boxes: null, window: 0.75, mirror: true}
+    backbone: facebook/dinov2-small, tile: null, width: 96, dropout: 0.1, max_boxes: null, window: 0.75,
+    flips: horizontal}
   detection_finetune: {
     backbone: facebook/dinov2-small, tile: null, width: 96, dropout: 0.1, max_boxes: null, frozen_share: 0,
     train_batch_norm: false}
   masks: {
     backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1, window: 0.5,
-    tile: null}
+    tile: null, flips: none}
   masks_finetune: {
     backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1,
     frozen_share: 0, train_batch_norm: false, tile: null}

@@ -15,7 +15,7 @@ from pipeline.formats.boxes import REAL, STATE
 from pipeline.tasks.classification.operating_point import by_number
 from pipeline.tasks.detection import task, thresholds
 from pipeline.tasks.detection.metrics import COCO_LIMIT, Precision
-from trainer import augment, randomness
+from trainer import augment
 from trainer.layers import Constants
 from trainer.model import Arrays, HeldOut, Measure, Results, Summary, Tensors, cross_fitted
 from trainer.models import detection_losses
@@ -45,14 +45,19 @@ class DetectionFinetune(OnGrid):
         return backbone | self.head.networks | {"choices": self._choices}
 
     def losses(self, batch: Tensors) -> Tensors:
-        (features, pictures, window), truth, mirrored = self.training_parts(batch), batch["boxes"], None
-        if window:
-            top, left = (tf.cast(own[:, :1], tf.float32) for own in window)
-            truth = augment.moved_boxes(truth, lambda x, y: (x - left[..., None], y - top[..., None]))
-        if getattr(self.settings, "mirror", False):
-            mirrored, width = randomness.current().coins(), pictures.shape[2]
-            truth = augment.moved_boxes(truth, lambda x, y: (tf.where(mirrored[:, None, None], width - x, x), y))
-        found = self.head.propose(features, pictures, training=True, mirrored=mirrored)
+        (features, pictures, window), truth, flips = self.training_parts(batch), batch["boxes"], self.draw_flips()
+        starts = [tf.cast(own[:, :1, None], tf.float32) for own in window] or [0, 0]
+
+        def move(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            places = {1: y - starts[0], 2: x - starts[1]}
+            for axis, chosen in flips:
+                places[axis] = tf.where(chosen[:, None, None], pictures.shape[axis] - places[axis], places[axis])
+            return places[2], places[1]
+
+        found, truth = (
+            self.head.propose(features, pictures, training=True, flips=flips),
+            augment.moved_boxes(truth, move),
+        )
         return detection_losses.losses(self.head, found, truth, pictures.shape[1:3])
 
     def predict(self, inputs: tf.Tensor) -> Tensors:

@@ -7,13 +7,11 @@ the features and the pixels under a proposed box, moves its edges, and scores it
 import functools
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from trainer.kernels.resizing import resized
-from trainer.layers import Conv2D
-from trainer.models.grid_head import GridHead, last_layer, units
+from trainer.models.grid_head import Flips, GridHead, last_layer, units
 
 REGION_SIDE, REGION_REACH = 12, 1.4  # The samples along a proposal's side, and how many such sides they span.
 MOST_MOVE = 0.4  # Of an edge in the second stage, as a share of the box's side.
@@ -34,10 +32,8 @@ class BoxHead(GridHead):
     def __init__(self, depth: int, channels: int, class_count: int, width: int, dropout: float) -> None:
         super().__init__(depth, channels, dropout)
         half, quarter, self._classes = width // 2, width // 4, class_count
-        norm = [keras.layers.BatchNormalization(momentum=0.9), keras.layers.ReLU()]
         self.networks |= {
-            "projection": keras.Sequential([keras.Input((None, None, depth)), Conv2D(width, 1, use_bias=False)]),
-            "cells": keras.Sequential([keras.Input((None, None, width)), *norm]),
+            "cells": units(depth, (width, 1, 1)),
             "near": units(width, (width, 3, 1)),
             "far": units(width, (width, 4, 2), (width, 3, 1), (width, 3, 1)),
             "mixed": units(width, (width, 3, 1)),
@@ -51,20 +47,9 @@ class BoxHead(GridHead):
             "second": last_layer(4 * width // 3, class_count + 4),
         }
 
-    def propose(
-        self, features: tf.Tensor, pictures: tf.Tensor, *, training: bool, mirrored: tf.Tensor | None = None
-    ) -> Proposals:
-        """`mirrored`, [batch], says which examples to see from the other side."""
+    def propose(self, features: tf.Tensor, pictures: tf.Tensor, *, training: bool, flips: Flips = ()) -> Proposals:
         through = functools.partial(self.through, training=training)
-        features, pictures = self.scaled(features, pictures, training=training)
-        cells = through("projection", features)
-        if mirrored is not None:
-            # A mirrored patch has other features, which are not stored. So the projection learns to put what tells
-            # left from right in every fourth channel, whose sign is turned.
-            signs, is_own = np.resize(np.float32([-1, 1, 1, 1]), cells.shape[3]), mirrored[:, None, None, None]
-            cells = tf.where(is_own, tf.reverse(cells, [2]) * tf.cast(signs, cells.dtype), cells)
-            pictures = tf.where(is_own, tf.reverse(pictures, [2]), pictures)
-        cells = through("cells", cells)
+        cells, pictures = self.cells(features, pictures, training=training, flips=flips)
         cells += through("near", cells)
         cells += resized(through("far", cells), cells.shape[1:3], training=training)
         cells += through("mixed", cells)

@@ -1,16 +1,19 @@
 """What the light networks on a grid of features share: the scaling of their inputs, and their kinds of layer."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trainer import randomness
+from trainer import augment, randomness
 from trainer.layers import Conv2D
 from trainer.model import Update
 
 VARIANCE_FLOOR = 0.25  # Of the mean variance, so that a channel that was still in the sample is not blown up.
+
+Flips = Sequence[tuple[int, tf.Tensor]]  # An axis, and which examples are mirrored along it.
 
 
 class ChannelScale(keras.layers.Layer):
@@ -47,13 +50,27 @@ class GridHead:
         others = [own for name, own in weights if len(own.shape) < 4 or name in self.last_layers]
         return [Update("filters", "loss", filters), Update("head", "loss", others)]
 
-    def scaled(self, features: tf.Tensor, pictures: tf.Tensor, *, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    def cells(
+        self, features: tf.Tensor, pictures: tf.Tensor, *, training: bool, flips: Flips = ()
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The features through the network `cells`, and the scaled pixels."""
         of_features, of_pixels = self.networks["feature_scale"], self.networks["pixel_scale"]
         scale = tf.convert_to_tensor(of_features.scale)
         if training and self._dropout:  # Of whole channels, as neighbouring cells would give a lone value away.
             kept = randomness.current().uniform((1, 1, features.shape[3])) >= self._dropout
             scale *= tf.cast(kept, tf.float32) / (1 - self._dropout)
-        return (features - of_features.mean) * scale, (pictures - of_pixels.mean) * of_pixels.scale
+        projection, norm, activation = self.networks["cells"].layers
+        cells, pictures = (
+            projection((features - of_features.mean) * scale),
+            (pictures - of_pixels.mean) * of_pixels.scale,
+        )
+        for axis, chosen in flips:
+            # A mirrored patch has other features, which are not stored. So the projection learns to put what tells
+            # one side from the other in every fourth channel, whose sign is turned.
+            signs = tf.cast(np.where(np.arange(cells.shape[3]) % 4 == axis, -1, 1), cells.dtype)
+            cells = tf.where(chosen[:, None, None, None], tf.reverse(cells, [axis]) * signs, cells)
+            pictures = augment.flip(pictures, chosen, vertical=axis == 1)
+        return activation(norm(cells, training=training)), pictures
 
     def through(self, name: str, *inputs: tf.Tensor, training: bool) -> tf.Tensor:
         return self.networks[name](tf.concat(inputs, axis=3), training=training)

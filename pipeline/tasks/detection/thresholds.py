@@ -60,13 +60,11 @@ def curves(kept: Arrays) -> list[Curve]:
     scores, _, is_hit, is_counted = _counted(kept)
     if not is_hit.any():
         return []
-    (_, hits, taken), total, given = (
-        cuts(is_hit, scores),
-        kept["truths"][:, 0].sum(),
-        is_hit[kept["is_kept"][is_counted]],
-    )
+    (_, hits, taken), total = cuts(is_hit, scores), kept["truths"][:, 0].sum()
+    given = is_hit[is_kept := kept["is_kept"][is_counted]]
     marked = (given.sum() / total, given.mean()) if len(given) else None
-    return [operating_point.curve("Precision of the boxes", "recall", hits / total, hits / taken, marked)]
+    title = "Precision of the boxes" + f", kept from a score of {scores[is_kept].min(initial=1):.2f}" * bool(marked)
+    return [operating_point.curve(title, "recall", hits / total, hits / taken, marked)]
 
 
 def _counted(kept: Arrays) -> tuple[np.ndarray, ...]:
