@@ -27,7 +27,7 @@ STEPS = {
     "facades_sharp": ((4, 16), (4, 16)),
     "masks": ((4, 24), (4, 24)),
 }
-SETTINGS = {"masks": ("data.ignore_label=11",)}
+SETTINGS = {"masks": ("data.ignore_label=11", "data.size=[336,448]")}
 PYTORCH = "PyTorch eager"
 
 

@@ -87,7 +87,7 @@ models:
     train_batch_norm: false}
   masks: {
     backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1, window: 0.5,
-    tile: null, flips: none}
+    tile: null}
   masks_finetune: {
     backbone: facebook/dinov2-small, width: 32, dropout: 0.1, class_balance: 0.25, overlap_weight: 1,
     frozen_share: 0, train_batch_norm: false, tile: null}

@@ -9,7 +9,6 @@ data:
 model:
   name: masks
   tile: 448
-  flips: horizontal
 optimizers:
   filters: {name: muon, learning_rate: 0.03}
   head: {name: adam, learning_rate: 0.01, beta_2: 0.99}

@@ -29,7 +29,6 @@ DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 RESNET_18 = "timm/resnet18.a1_in1k@491b427b45c94c7fb0e78b5474cc919aff584bbf"
 
 Fill = Literal["reflect", "constant", "nearest"]
-Flips = Literal["none", "horizontal", "both"]
 Interpolation = Literal["bilinear", "nearest"]
 
 

@@ -15,7 +15,7 @@ from pipeline.formats.boxes import REAL, STATE
 from pipeline.tasks.classification.operating_point import by_number
 from pipeline.tasks.detection import task, thresholds
 from pipeline.tasks.detection.metrics import COCO_LIMIT, Precision
-from trainer import augment
+from trainer import augment, randomness
 from trainer.layers import Constants
 from trainer.model import Arrays, HeldOut, Measure, Results, Summary, Tensors, cross_fitted
 from trainer.models import detection_losses
@@ -26,6 +26,7 @@ SAME_OBJECT = 0.6  # Of two boxes of one class with a higher IoU, the less sure 
 SUPPRESSION_ROUNDS = 3  # A box that was suppressed suppresses no other, which each round gets nearer to.
 MOST_IN_A_TILE, SEAM_PIXELS = 400, 3
 SHOWN_EXAMPLES = 4
+FLIPPED_AXES = {"none": (), "horizontal": (2,), "both": (1, 2)}
 
 
 class DetectionFinetune(OnGrid):
@@ -45,7 +46,8 @@ class DetectionFinetune(OnGrid):
         return backbone | self.head.networks | {"choices": self._choices}
 
     def losses(self, batch: Tensors) -> Tensors:
-        (features, pictures, window), truth, flips = self.training_parts(batch), batch["boxes"], self.draw_flips()
+        (features, pictures, window), truth = self.training_parts(batch), batch["boxes"]
+        flips = [(axis, randomness.current().coins()) for axis in FLIPPED_AXES[getattr(self.settings, "flips", "none")]]
         starts = [tf.cast(own[:, :1, None], tf.float32) for own in window] or [0, 0]
 
         def move(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

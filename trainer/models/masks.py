@@ -10,14 +10,13 @@ import tensorflow as tf
 from pipeline.tasks.classification import choices
 from pipeline.tasks.classification.operating_point import by_number
 from pipeline.tasks.segmentation import objects
-from trainer import augment
 from trainer.layers import Constants
 from trainer.model import Arrays, Tensors
 from trainer.models.masks_decoder import Decoder
 from trainer.models.on_grid import OnFrozenGrid, OnGrid
 from trainer.models.segmenter import PREDICTED, Segmenter
 
-MOST_ODDS = 1e4  # By which an operating point can favour a class.
+MOST_ODDS = 1e12  # By which an operating point can favour a class.
 
 
 class MasksFinetune(OnGrid, Segmenter):
@@ -39,9 +38,7 @@ class MasksFinetune(OnGrid, Segmenter):
         mask = tf.cast(batch["mask"], tf.float32)
         for axis, places in enumerate(window, 1):
             mask = tf.gather(mask, places, axis=axis, batch_dims=1)
-        for axis, chosen in (flips := self.draw_flips()):
-            mask = augment.flip(mask, chosen, vertical=axis == 1)
-        return self.pixel_losses(self.head.scores(features, pictures, training=True, flips=flips), mask)
+        return self.pixel_losses(self.head.scores(features, pictures, training=True), mask)
 
     def predict(self, inputs: tf.Tensor) -> Tensors:
         return {

@@ -8,7 +8,7 @@ import functools
 import tensorflow as tf
 
 from trainer.kernels.resizing import resized
-from trainer.models.grid_head import Flips, GridHead, last_layer, units
+from trainer.models.grid_head import GridHead, last_layer, units
 
 
 class Decoder(GridHead):
@@ -29,9 +29,9 @@ class Decoder(GridHead):
             "head": last_layer(width + thin, 4 * class_count),
         }
 
-    def scores(self, features: tf.Tensor, pictures: tf.Tensor, *, training: bool, flips: Flips = ()) -> tf.Tensor:
+    def scores(self, features: tf.Tensor, pictures: tf.Tensor, *, training: bool) -> tf.Tensor:
         through = functools.partial(self.through, training=training)
-        cells, pictures = self.cells(features, pictures, training=training, flips=flips)
+        cells, pictures = self.cells(features, pictures, training=training)
         cells += through("neighbours", cells)
         # A cell's features also tell where in it a thing lies, so each of its four corners gets its own.
         context = through("context", tf.nn.depth_to_space(through("corners", cells), 2))

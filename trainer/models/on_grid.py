@@ -14,11 +14,9 @@ from pipeline.schema import Schema
 from trainer import randomness
 from trainer.backbones.grid import Grid
 from trainer.model import FEATURES, Arrays, FrozenFeatureModel, Model, Tensors, Update
-from trainer.models.grid_head import Flips
 
 SAMPLED_PICTURES = 4
 LEAST_WINDOW_CELLS = 8
-FLIPPED_AXES = {"none": (), "horizontal": (2,), "both": (1, 2)}
 KNEE = 2  # A feature x is stored as x / (KNEE + |x|) in a byte, which spends the levels where most values lie.
 
 
@@ -47,10 +45,6 @@ class OnGrid(Model):
     def training_parts(self, batch: Tensors, multiple: int = 1) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
         """Also the rows and the columns of the image that they cover, [batch, count], if that is not all."""
         return *self.parts(batch[self.schema.input_field], training=True), []
-
-    def draw_flips(self) -> Flips:
-        """For the head to make, where `augment` cannot."""
-        return []
 
     def pictures(self, batch: Arrays) -> np.ndarray:
         return batch[self.schema.input_field]
@@ -122,9 +116,6 @@ class OnFrozenGrid(OnGrid, FrozenFeatureModel):
             pictures = tf.gather(pictures, pixels, axis=axis, batch_dims=1)
             places.append(pixels)
         return _expanded(features), pictures / 255, places
-
-    def draw_flips(self) -> Flips:
-        return [(axis, randomness.current().coins()) for axis in FLIPPED_AXES[self.settings.flips]]
 
     def pictures(self, batch: Arrays) -> np.ndarray:
         if not self.takes_features:

@@ -1,10 +1,10 @@
 """The `model` sections of the detectors."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from configs.sections.base import BelowOne, Fixed, Flips, OnTiles
+from configs.sections.base import BelowOne, Fixed, OnTiles
 
 
 class BoxHead(OnTiles):
@@ -15,7 +15,7 @@ class BoxHead(OnTiles):
 
 class Detection(BoxHead):
     window: Fixed[Annotated[float, Field(gt=0, le=1)]] = 0.75
-    flips: Fixed[Flips] = "horizontal"
+    flips: Fixed[Literal["none", "horizontal", "both"]] = "horizontal"
     optimizer_names = ("filters", "head")
     implementation, has_frozen_features = "detection:Detection", True
     tuned = ("filters", "model.dropout=float:0:0.3", "model.window=float:0.5:1")

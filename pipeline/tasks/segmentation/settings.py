@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat
 
-from configs.sections.base import BelowOne, Fixed, Flips, OnTiles, Share
+from configs.sections.base import BelowOne, Fixed, OnTiles, Share
 
 
 class MaskDecoding(OnTiles):
@@ -16,7 +16,6 @@ class MaskDecoding(OnTiles):
 
 class Masks(MaskDecoding):
     window: Fixed[Annotated[float, Field(gt=0, le=1)]] = 0.5
-    flips: Fixed[Flips] = "none"
     optimizer_names = ("filters", "head")
     implementation, has_frozen_features = "masks:Masks", True
     tuned = (

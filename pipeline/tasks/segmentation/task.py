@@ -131,7 +131,11 @@ class Segmentation(Task):
         return kept
 
     def cells(self, kept: Arrays, row: int) -> dict[str, Any]:
-        return dict(zip(objects.KINDS, kept["objects"][row].sum(axis=1).tolist(), strict=True)) if self._counted else {}
+        return (
+            dict(zip(objects.KINDS, kept["objects"][row].sum(axis=1).tolist(), strict=True))
+            if self._has_objects
+            else {}
+        )
 
     def findings(self, kept: Arrays, groups: np.ndarray | None, config: Config) -> dict[str, Any]:
         classes, (found, missed, false), targets = self.schema.classes, np.moveaxis(kept["objects"], 1, 0), []
@@ -142,7 +146,7 @@ class Segmentation(Task):
                 of_counts(f"recall of {classes[label]}", recall, *counts, groups, "of its objects are false", share)
             )
         totals = zip(objects.KINDS, kept["objects"].sum(axis=0).tolist(), strict=True)
-        tallies = {kind: {classes[n]: own[n] for n in self._counted} for kind, own in totals if self._counted}
+        tallies = {kind: {classes[n]: own[n] for n in self._counted} for kind, own in totals if self._has_objects}
         return {"objects": tallies, "targets": targets}
 
     def present(self, outputs: Mapping[str, Any]) -> Presentation:
@@ -185,6 +189,11 @@ class Segmentation(Task):
     @property
     def _predicted(self) -> list[str]:
         return self.outputs_like(Mask, self.schema.shapes["mask"])
+
+    @property
+    def _has_objects(self) -> bool:
+        """A scene with no background, such as a street, is regions and not things."""
+        return objects.background(self.schema.classes) is not None
 
     @property
     def _counted(self) -> list[int]:

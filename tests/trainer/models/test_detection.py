@@ -51,7 +51,7 @@ def as_coco(split):
 
 
 def test_a_missing_box_is_found_and_added_and_pycocotools_scores_the_predictions_as_reported(run):
-    boxes.squares("source", lambda name, rows: rows[: 1 if name == "train/1.png" else 2], train=40, val=14)
+    boxes.squares("source", lambda name, rows: rows[: 1 if name == "test/1.png" else 2], train=40, val=14, test=2)
     run(steps=250).succeeded()
     first = judged()
     assert first.metrics["map50"] > 0.9 and first.baseline["map50"] < 0.3
@@ -71,20 +71,20 @@ def test_a_missing_box_is_found_and_added_and_pycocotools_scores_the_predictions
     call("trainer.predict", "--model=root", "--input=in", "--output_dir=out", "--min_score=1").succeeded()
     assert Path("out/predictions.csv").read_text().split() == ["file,class,score,x_min,y_min,x_max,y_max"]
 
-    page, (name, *corners) = Page(), boxes.scene(1)[1][1]
-    (suggested,) = page.cards("suspects")["train/1.png"]["suggested"]
+    page, (name, *corners) = Page(), boxes.scene(55)[1][1]
+    (suggested,) = page.cards("suspects")["test/1.png"]["suggested"]
     assert suggested.split()[0] == name and ious(np.array([suggested.split()[1:]], int), np.array([corners])) > 0.6
-    shown = page.client.get(f"/presentation/{page.key('train/1.png')}").json["pictures"]
+    shown = page.client.get(f"/presentation/{page.key('test/1.png')}").json["pictures"]
     assert [title for title, _ in shown] == ["prediction", "ground truth", "as suggested"]
-    assert "four corners" in page.decide("train/1.png", "label", "red")["error"]
-    page.decide("train/1.png", "label", suggested)
-    assert saved() == {"train/1.png": ("relabel", suggested)}
+    assert "four corners" in page.decide("test/1.png", "label", "red")["error"]
+    page.decide("test/1.png", "label", suggested)
+    assert saved() == {"test/1.png": ("relabel", suggested)}
 
     # The served model sees other pixels, and is compared through its own.
     flags = ["--set=data.size=[64,64]", "--set=operating_point.least_recall={red: 0.9}", "--set=gate.tolerance=0.5"]
     assert "1 relabelled" in run(*flags).succeeded().text
     outcome = Outcome.load("root")
-    assert Path(outcome.data_dir("root"), "index.csv").read_text().count("train/1.png") == 2
+    assert Path(outcome.data_dir("root"), "index.csv").read_text().count("test/1.png") == 2
     assert outcome.comparison["served"]["map"] == pytest.approx(first.metrics["map"], abs=0.03)
     assert [target.name for target in judged().targets] == ["recall of red"]
 
@@ -95,7 +95,7 @@ def test_the_gate_refuses_boxes_that_belong_to_other_images(run):
     run(steps=60).refused("of its boxes are right", code=4)
 
 
-def test_small_and_large_objects_are_found_once_each_in_tiles(run):
+def test_objects_on_the_seams_of_tiles_are_found_once(run):
     size, flags = (100, 140), ["--set=data.size=[100,140]", "--set=model.tile=48", "--formats=onnx"]
     boxes.squares("source", size=size, sides=(6, 12), train=20, val=8)
     assert "predicted in 12 tiles" in run(*flags, "--set=model.window=1", steps=300).succeeded().text
