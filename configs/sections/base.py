@@ -71,7 +71,8 @@ class OnBackbone(ModelSettings):
         return "a backbone needs sides of at least 32" if min(height, width) < 32 else None
 
 
-class OnTiles(OnBackbone):
+class OnTiles(ModelSettings):
+    backbone: Fixed[str] = DINOV2_SMALL
     tile: Fixed[Annotated[int, Field(ge=32, le=1024)] | None] = None
 
     @property

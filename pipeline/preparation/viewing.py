@@ -18,9 +18,9 @@ from pipeline.tasks.base import Task
 SAMPLE = 48
 FARTHEST = 8  # A ratio of the sides.
 # The least ratio that is not stretched; the parts of an octave that it is rounded to, so that a few more files seldom
-# change it.
-ROUGHLY, CLOSELY = (1.7, 2), (1.1, 12)
-PATCH = 14  # Sides are multiples of DINOv2's, if data.size is one.
+# change it; and the parts of data.size that sides are multiples of, unless it is a multiple of DINOv2's patch.
+ROUGHLY, CLOSELY = (1.7, 2, 16), (1.1, 12, 24)
+PATCH = 14
 UNTILED_SIDE, LARGEST_SIDE, MOST_PIXELS = 672, 4096, 4096 * 3072
 LEAST_SIDE = 32
 FAINT, LEAST_SHOWN, FEW_HIDDEN = 24, 0.02, 2
@@ -95,7 +95,7 @@ def _hiding(content: bytes, name: str, config: Config) -> list[str]:
 def _size(ratios: list[float], data: Data) -> int | tuple[int, ...]:
     """Of about the same area, in the shape that most of the images have."""
     task = tasks.of_kind(data.kind)
-    (far, parts), steps = CLOSELY if task.keeps_shape else ROUGHLY, max(16, data.height_width[0] // PATCH)
+    far, parts, steps = CLOSELY if task.keeps_shape else ROUGHLY
     if not (
         data.keep_aspect
         and len(task.schema_for(data).images) == 1
@@ -107,5 +107,6 @@ def _size(ratios: list[float], data: Data) -> int | tuple[int, ...]:
     ratio = float(np.clip(0, *np.quantile(ratios or [0], (0.4, 0.6) if data.fit == "pad" else (0.25, 0.75))))
     if abs(ratio) < math.log2(far):
         return data.size
+    steps = steps if data.size % PATCH else data.size // PATCH
     stretch = math.sqrt(min(max(2 ** (round(parts * ratio) / parts), 1 / FARTHEST), FARTHEST))
     return tuple(max(LEAST_SIDE, round(steps * factor) * data.size // steps) for factor in (1 / stretch, stretch))

@@ -237,7 +237,7 @@ def test_labels_of_train_and_test_are_corrected_and_a_better_model_is_released(r
     assert snapshot(root) == before
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("name", BROWSERS)
 def test_from_nothing_with_a_root_in_a_bucket(name, cloud, trained):
     write("flat", {f"day {n % 2}/{COLOURS[n % 3]}{n}.jpg": tinted(n, COLOURS[n % 3]) for n in range(30)})
@@ -279,8 +279,8 @@ def test_from_nothing_with_a_root_in_a_bucket(name, cloud, trained):
     assert len(found := saved(root)) == 30 and all(label in file for file, (_, label) in found.items())
 
 
+@pytest.mark.full
 @needs_browser
-@pytest.mark.slow
 def test_several_labels_are_put_together_and_trained_on(trained, monkeypatch):
     run_here(monkeypatch)
     tagged("source", 42)
@@ -297,7 +297,7 @@ def test_several_labels_are_put_together_and_trained_on(trained, monkeypatch):
     assert "4 classes: blue, green, red, shiny" in call("pipeline.run", *flags).text
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("preset", ["masks", "images"])
 def test_other_models_show_what_they_make_of_an_image(preset, trained, monkeypatch):
     run_here(monkeypatch)

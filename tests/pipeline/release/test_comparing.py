@@ -145,6 +145,7 @@ def test_a_leaky_served_model_is_compared_on_new_examples_through_its_own_prepro
     assert outcomes.Outcome.load("root").comparison["examples"] == 20
 
 
+@pytest.mark.full
 def test_a_renamed_class_is_served_but_not_with_weights_that_were_rolled_back():
     def run(seed):
         flags = [*photos.small(steps=10), f"--seed={seed}", "--engine=strategy", "--root=root", "--source=source"]

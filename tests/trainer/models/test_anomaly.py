@@ -121,7 +121,7 @@ def test_defects_change_nothing_that_is_served_and_the_export_answers_as_trainin
     assert Outcome.load("root").comparison["served"]["auroc"] > 0.5
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_rate_moves_the_threshold_and_trains_nothing(run):
     parts.inspected("source", 14, splits=("train/", "test/"), tested=10)
     assert "14 independent good images are too few" in run().succeeded().text
@@ -144,7 +144,7 @@ def test_the_gate_refuses_an_auroc_that_may_be_chance(run, splits):
     run().refused("does not beat its baseline", code=4)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_defect_among_the_good_is_found_and_moved_by_the_review_page(run):
     write(parts.inspected("source", 44), {"good/hidden.png": parts.part(99, at=(20, 40))[0][..., ::-1]})
     run().succeeded()

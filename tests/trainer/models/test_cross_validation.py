@@ -81,7 +81,7 @@ def test_every_example_is_scored_and_learned_and_the_next_model_is_compared_on_t
     assert comparison["served"]["accuracy"] < 0.93
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_an_operating_point_is_served_with_its_cost_and_trains_nothing_again():
     overlapping(240)
     run().succeeded()

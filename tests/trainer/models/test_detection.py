@@ -89,6 +89,7 @@ def test_a_missing_box_is_found_and_added_and_pycocotools_scores_the_predictions
     assert [target.name for target in judged().targets] == ["recall of red"]
 
 
+@pytest.mark.full
 def test_the_gate_refuses_boxes_that_belong_to_other_images(run):
     others = iter(range(500, 600))
     boxes.squares("source", lambda name, rows: boxes.scene(next(others))[1], sides=(6, 10), train=24, val=14)

@@ -90,21 +90,22 @@ def test_thin_grey_fibres_are_learned_served_and_predicted_at_their_own_size(mon
 
 
 @pytest.mark.slow
-def test_specks_are_learned_in_tiles_and_counted_and_an_operating_point_misses_fewer(monkeypatch):
+@pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_specks_are_learned_in_tiles_and_counted_and_an_operating_point_misses_fewer(monkeypatch, is_thorough):
     run_here(monkeypatch)
     specks("source", train=12, val=8)
     flags = ["--set=data.size=48", "--set=model.tile=48", "--set=model.window=1", "--set=train.evaluate_every=0"]
     command = ["pipeline.run", *small(steps=150), *flags, "--set=optimizers.head.learning_rate=0.1", "--root=root"]
-    assert "at 160x120" in call(*command, "--formats=onnx").succeeded().text
+    assert "at 160x120" in call(*command, *["--formats=onnx"] * is_thorough).succeeded().text
     plain = evaluations.read(places.find_run("root"))
     assert plain.ranking_metric == "foreground_iou" and plain.metrics["wrongly_passed"] == 0
     assert plain.objects == {"found": {"1": 24}, "missed": {"1": 8}, "false": {"1": 0}}
     call("trainer.predict", "--model=root", "--input=source/val/images/0.png", "--output_dir=out").succeeded()
     assert Path("out/predictions.csv").read_text().split()[-1].endswith(",3")
-
-    call(*command, "--set=operating_point.least_recall={1: 0.9}", "--set=gate.compare=false")
-    (target,) = evaluations.read(places.find_run("root")).targets
-    assert target.metrics["recall of 1"] >= 0.9
+    if is_thorough:
+        call(*command, "--set=operating_point.least_recall={1: 0.9}", "--set=gate.compare=false")
+        (target,) = evaluations.read(places.find_run("root")).targets
+        assert target.metrics["recall of 1"] >= 0.9
 
 
 @pytest.mark.full

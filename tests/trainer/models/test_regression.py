@@ -27,6 +27,7 @@ def run(monkeypatch):
     )
 
 
+@pytest.mark.full
 def test_targets_in_millions_and_in_thousandths_need_no_setting(run):
     noise = np.random.default_rng(1)
     columns = {"price": lambda a, b: 4e6 * (a - 0.5 + noise.normal(0, 0.05)), "wear": lambda a, b: 2e-3 * b}
@@ -58,6 +59,7 @@ def test_the_gate_refuses_numbers_that_the_images_do_not_show(run):
     run().refused("all alike")
 
 
+@pytest.mark.full
 @needs_browser
 def test_a_mistyped_number_does_no_harm_is_the_first_suspect_and_is_corrected_by_typing(run):
     parts.measured("source")

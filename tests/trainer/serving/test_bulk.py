@@ -108,7 +108,7 @@ def test_masks_of_files_with_one_stem_keep_apart(small_chunks):
     write("in", {name: picture(1) for name in ("a.bmp", "a.jpg", "a.png", "b.gif", "b.tif")})
     predict(write_export("export", BrightestChannel, classes=CLASSES)).succeeded()
     expected = {"a.bmp.png", "a.jpg.png", "a.png", "b.png", "b.tif.png"}
-    assert set(snapshot("out")) == expected | {f"overlays/{name}" for name in expected}
+    assert set(snapshot("out")) == {*expected, *(f"overlays/{name}" for name in expected), "predictions.csv"}
 
 
 @pytest.mark.parametrize("beam", [[], ["--runner=DirectRunner"]])

@@ -71,7 +71,8 @@ def test_a_mask_is_a_palette_png_at_its_inputs_size_with_an_overlay():
     export = export_of(BrightestChannel, classes=["r", "g", "b"])
     predict(export, {"x/a.bmp": encoded(BANDS, "BMP"), "b.bmp": encoded(BANDS, "BMP"), "b.png": YELLOW})
     assert sorted(str(file.relative_to("out")) for file in Path("out").rglob("?*.*")) == [
-        *("b.bmp.png", "b.png", "overlays/b.bmp.png", "overlays/b.png", "overlays/x/a.png", "x/a.png")
+        *("b.bmp.png", "b.png", "overlays/b.bmp.png", "overlays/b.png", "overlays/x/a.png"),
+        *("predictions.csv", "x/a.png"),
     ]
     np.testing.assert_array_equal(Image.open("out/x/a.png"), NUMBERS)
     np.testing.assert_array_equal(Image.open("out/x/a.png").convert("RGB"), BANDS)
