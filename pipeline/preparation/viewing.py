@@ -54,7 +54,7 @@ def enlarged(task: Task, object_side: float, sources: np.ndarray, config: Config
     # Tiles cost many times as much, and pay only where the source has more pixels to give.
     is_tiled = tile and object_side * whole < least and native > 1.2 * whole
     most = min(LARGEST_SIDE / size.max(), math.sqrt(MOST_PIXELS / size.prod())) if is_tiled else whole
-    if is_tiled and native <= min(factor, 1.05 * most) and np.median(sources, axis=0).max() <= LARGEST_SIDE:
+    if is_tiled and native <= min(1.15 * factor, 1.05 * most) and np.median(sources, axis=0).max() <= LARGEST_SIDE:
         return tuple(np.median(sources, axis=0).astype(int).tolist())
     # A backbone finds boxes better in an enlarged image. A mask has no more detail than its source.
     factor = min(factor, most, math.inf if task.truth == "boxes" and not is_tiled else native)

@@ -82,8 +82,9 @@ class _Edge:
     def add_int8(self, exact: float | None) -> list[Row]:
         """The most quantised file that keeps the ranking metric within the gate's tolerance, if any does."""
         built, backbone = self._built, pretrained.for_run(self._built.config)
-        is_transformer = backbone is not None and backbone.family == "dinov2"  # int8 activations break those.
-        samples = [] if is_transformer else [self._floats(self._first("train", CALIBRATION_EXAMPLES))]
+        # int8 activations break transformers, and are too coarse for the corners of boxes.
+        needs_floats = "boxes" in self._expected or (backbone is not None and backbone.family == "dinov2")
+        samples = [] if needs_floats else [self._floats(self._first("train", CALIBRATION_EXAMPLES))]
         for calibration in (*samples, None):
             row = self.add_litert(INT8, INT8_FILE, litert.convert(built, calibration, quantized=True))
             if exact is not None and row["metric"] is not None:
