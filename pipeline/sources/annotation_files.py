@@ -218,7 +218,8 @@ def _yolo_names(survey: Survey, found: Annotations) -> dict[int, str]:
             text = file.text(survey.data.text_encoding)
             names = [line.strip() for line in text.splitlines() if line.strip()]
             if file.name.lower().endswith("ml"):
-                names = parse_yaml(text, file.name, "data.classes")["names"] if re.search("(?m)^names *:", text) else []
+                has_names = any(re.match("names *:", line) for line in text.splitlines())
+                names = parse_yaml(text, file.name, "data.classes")["names"] if has_names else []
             numbered = names.items() if isinstance(names, dict) else enumerate(names)
             lists |= {file.name: {int(number): plain_text(name) for number, name in numbered}} if names else {}
     first = next(iter(lists.values()), {})

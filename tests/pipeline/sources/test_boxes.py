@@ -103,7 +103,7 @@ FORMATS = {
     "YOLO": {
         "labels/a.txt": "0 0.25 0.3 0.3 0.4\r\n1 0.5 0.4 1.01 0.4 0.8 1.0\r\n",
         "labels/b.txt": "0 0.1 0.1 0.2 0.2",
-        "data.yaml": "train: ../elsewhere/images\nnames: {0: cat, 1: red fox, 2: unused}",
+        "data.yaml": "train: ../elsewhere/images\rnames: {0: cat, 1: red fox, 2: unused}",
     },
     "LabelMe": {f"images/{name}.json": labelme(rows) for name, rows in TRUTH.items()},
     "CVAT": {"annotations.xml": cvat()},
