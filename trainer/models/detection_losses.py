@@ -8,7 +8,7 @@ from trainer import randomness
 from trainer.model import Tensors
 from trainer.models.detection_head import BoxHead, Proposals, sides
 
-SPREAD = 0.2  # Of the Gaussian that is a class's target, as a share of its box's sides.
+SPREAD = 0.15  # Of the Gaussian that is a class's target, as a share of its box's sides.
 USUAL_MASS = 10  # The sum of that Gaussian. Each point of a box with less weighs more.
 REGIONS, JITTER, LEAST_OVERLAP = 32, 0.1, 0.4
 PLACEMENT_WEIGHT = 2

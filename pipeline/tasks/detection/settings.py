@@ -8,8 +8,8 @@ from configs.sections.base import BelowOne, Fixed, OnTiles
 
 
 class BoxHead(OnTiles):
-    width: Fixed[Annotated[int, Field(ge=8, multiple_of=8)]] = 96
-    dropout: Fixed[BelowOne] = 0.1
+    width: Fixed[Annotated[int, Field(ge=8, multiple_of=8)]] = 64
+    dropout: Fixed[BelowOne] = 0.3
     max_boxes: Fixed[Annotated[int, Field(ge=1, le=6400)] | None] = None
 
 
@@ -18,7 +18,7 @@ class Detection(BoxHead):
     flips: Fixed[Literal["none", "horizontal", "both"]] = "horizontal"
     optimizer_names = ("filters", "head")
     implementation, has_frozen_features = "detection:Detection", True
-    tuned = ("filters", "model.dropout=float:0:0.3", "model.window=float:0.5:1")
+    tuned = ("filters", "model.dropout=float:0:0.5", "model.window=float:0.5:1")
 
 
 class DetectionFinetune(BoxHead):
