@@ -19,6 +19,7 @@ from pipeline.sources.items import FileExample
 DEFAULT_VAL_FRACTION = 0.1
 # A tenth of a small source is too few to tell a good model from a lucky one, so it gives up to a fifth.
 WANTED_IN_VAL, MOST_VAL_FRACTION = 30, 0.2
+LEAST_TO_PASS = 4  # With fewer in val, even a perfect model may be luck, so they are taken if they are at most a third.
 RUNS_FOR_FOLDS, RUNS_FOR_VAL = 10, 40  # Of a class that hangs together. What is scored needs several of each.
 LEAST_LEFT_IN_VAL, LISTED = 10, 6
 LEAST_FOR_VAL = 5  # A class of this many has an example on each side.
@@ -79,6 +80,8 @@ def assign(
         splits[rows[stratified(own, groups[rows], digests[rows], has_two_labels[rows], data)]] = "val"
 
     sides = given if is_careful else splits
+    if any(example.marks for example in examples):  # One scene with another small object in it is no conflict.
+        families = digests
     findings = {
         "notes": notes,
         "leaks": leaks.describe_leaks(groups, sides, ids),
@@ -166,6 +169,7 @@ def stratified(
     fraction = data.val_fraction
     if fraction is None:
         fraction = min(max(WANTED_IN_VAL / len(groups), DEFAULT_VAL_FRACTION), MOST_VAL_FRACTION)
+        fraction = max(fraction, LEAST_TO_PASS / len(groups) * (len(groups) >= 3 * LEAST_TO_PASS))
     if not fraction:
         return np.zeros(len(groups), bool)
     draws = seeded_hashes(data.seed, "val", list(map(str, digests.tolist())))

@@ -31,7 +31,8 @@ def carve(labels, *, seeds=None, groups=None, spread=100, digests=None):
 
 @given(st.lists(st.integers(0, 5), min_size=2, max_size=200))
 def test_each_class_gives_its_share_and_one_of_five_is_on_both_sides(labels):
-    is_val, fraction = carve(labels)[0], min(0.2, 30 / len(labels))
+    is_val, fraction = carve(labels)[0], 4 / len(labels) if 12 <= len(labels) < 20 else min(0.2, 30 / len(labels))
+    assert is_val.sum() >= 4 or len(labels) < 12
     for label, count in collections.Counter(labels).items():
         moved = is_val[np.equal(labels, label)].sum()
         assert moved < count and (count < 5 or moved > 0)

@@ -145,6 +145,15 @@ def test_every_format_gives_the_same_boxes(name):
     assert Dataset.open("data").schema.class_ids == {"COCO": (3, 17), "YOLO": (0, 1)}.get(name, ())
 
 
+def test_one_scene_with_another_object_is_no_conflict_but_one_image_with_two_labels_is():
+    scene, files = np.full((HEIGHT, WIDTH, 3), np.arange(WIDTH)[:, None], np.uint8), {}
+    for name, level in {"cat": 0, "fox": 255, "dog": 255}.items():
+        scene[5:8, 10:13] = level
+        files |= {f"{name}.png": encoded(Image.fromarray(scene)), f"{name}.xml": voc([(name, 10, 5, 13, 8)]).encode()}
+    indexed(files)
+    assert [[own["label"] for own in copies] for copies in manifest()["conflicts"]] == [["dog", "fox"]]
+
+
 def test_the_index_reads_back_as_the_same_records():
     files = FORMATS["VOC"] | {"Annotations/b.xml": voc(TRUTH["b"], more="<difficult>1</difficult>")}
     assert indexed(images() | saved(files))[0]["b"] == [("cat", 0, 0, 20, 10, "t")]
