@@ -208,10 +208,9 @@ class Detection(Task):
     def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
         """Errors that the model is as sure of as it is of most right boxes. Such a score is seldom wrong."""
         is_right = kept["is_kept"] & (kept["hits"][..., 0] & 1 > 0)
-        usual, recall = (
-            np.quantile(kept["scores"][is_right], 0.1) if is_right.any() else 1,
-            is_right.sum() / kept["truths"][:, 0].sum(),
-        )
+        low, median = np.quantile(kept["scores"][is_right], [0.1, 0.5]) if is_right.any() else (1, 2)
+        # Where right boxes all score alike, their lowest tenth is as sure as the rest.
+        usual, recall = min(low, 0.8 * median), is_right.sum() / kept["truths"][:, 0].sum()
         for row, truth in enumerate(kept["truth"]):
             found = np.column_stack([kept["found"][row], kept["class_id"][row], kept["scores"][row]])
             doubts = errors.doubts(truth[truth[:, boxes.STATE] != 0], found, kept["is_kept"][row].sum())
