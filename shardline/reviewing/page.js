@@ -1,7 +1,7 @@
 "use strict";
 const POLL_MILLISECONDS = 1500, DWELL_MILLISECONDS = 120, SMALL_SIDE = 100, KEPT_UNDOS = 200, SHOWN_CLASSES = 40;
 const ABOUT = {
-  suspects: ["Suspect labels", "A model that never saw these labels disagrees with them. A hard image can be a suspect too."],
+  suspects: ["Suspect labels", "The model disagrees with these labels. A hard image can be a suspect too."],
   mistakes: ["Mistakes", "The last run's worst predictions on images that it had not learned from."],
   conflicts: ["Conflicts", "Copies of one image that have different labels."],
   unfamiliar: ["Unfamiliar", "Unlike the training images. Exclude those that don't belong."],
