@@ -169,7 +169,8 @@ def stratified(
     fraction = data.val_fraction
     if fraction is None:
         fraction = min(max(WANTED_IN_VAL / len(groups), DEFAULT_VAL_FRACTION), MOST_VAL_FRACTION)
-        fraction = max(fraction, LEAST_TO_PASS / len(groups) * (len(groups) >= 3 * LEAST_TO_PASS))
+        if len(groups) >= 3 * LEAST_TO_PASS:
+            fraction = max(fraction, LEAST_TO_PASS / len(groups))
     if not fraction:
         return np.zeros(len(groups), bool)
     draws = seeded_hashes(data.seed, "val", list(map(str, digests.tolist())))

@@ -69,17 +69,16 @@ def truth(item: Item, catalog: Catalog) -> list[list[Any]]:
     if isinstance(task := catalog.task, Detection):
         size = example["size"].astype(int).tolist()
         rows = task.schema.fields["boxes"].restore(example["boxes"], size, schema)
-        pictures, start, end = {"ground truth": rows}, (0, 0), below.shape[1::-1]
+        pictures, window = {"ground truth": rows}, np.s_[:, :]
         if item.suspect:  # Both are close-ups, or the change is lost among the other boxes.
             changes = edits.parse(item.suspect[1][0], schema.classes, "")
             pictures["as suggested"] = edits.apply(rows, changes, size, "")
             points = boxes.scaled(np.array(changes), size, below.shape)[:, :4].reshape(-1, 2).astype(int)
             start, end = (points.min(axis=0) - CLOSE_UP_MARGIN).clip(0), points.max(axis=0) + CLOSE_UP_MARGIN
+            window = np.s_[start[1] : end[1], start[0] : end[0]]
         for title, own in pictures.items():
             pixels = task.draw_truth(below, boxes.scaled(own, size, below.shape), max(below.shape))
-            drawn.append(
-                [title, images.png_data_url(images.encode_quickly(pixels[start[1] : end[1], start[0] : end[0]]))]
-            )
+            drawn.append([title, images.png_data_url(images.encode_quickly(pixels[window]))])
     for name, field in (own for own in others if not own[1].is_blank(example[own[0]])):
         pixels = field.draw(field.restore(example[name], below.shape, schema), schema, below)
         drawn.append(["ground truth", images.png_data_url(images.encode_quickly(pixels))])

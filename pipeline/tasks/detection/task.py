@@ -208,9 +208,9 @@ class Detection(Task):
     def suspects(self, kept: Arrays, groups: np.ndarray) -> Iterator[Suspect]:
         """Errors that the model is as sure of as it is of most right boxes. Such a score is seldom wrong."""
         is_right = kept["is_kept"] & (kept["hits"][..., 0] & 1 > 0)
-        low, median = np.quantile(kept["scores"][is_right], [0.1, 0.5]) if is_right.any() else (1, 2)
+        right, recall = kept["scores"][is_right], is_right.sum() / kept["truths"][:, 0].sum()
         # Where right boxes all score alike, their lowest tenth is as sure as the rest.
-        usual, recall = min(low, 0.8 * median), is_right.sum() / kept["truths"][:, 0].sum()
+        usual = min(np.quantile(right, 0.1), 0.8 * np.median(right)) if len(right) else 1
         for row, truth in enumerate(kept["truth"]):
             found = np.column_stack([kept["found"][row], kept["class_id"][row], kept["scores"][row]])
             doubts = errors.doubts(truth[truth[:, boxes.STATE] != 0], found, kept["is_kept"][row].sum())
