@@ -114,6 +114,25 @@ class Dataset:
     def count(self, split: str) -> int:
         return sum(shard.examples for shard in self.shards(split))
 
+    @property
+    def size(self) -> int:
+        return sum(map(self.count, self.splits))
+
+    def part(self, number: int, count: int) -> "Dataset":
+        """With only every `count`th shard, for one of several workers."""
+        return self._with([(split, shard) for split, own in self.splits.items() for shard in own][number::count])
+
+    def by_shard(self) -> Iterator["Dataset"]:
+        return (self._with([(split, shard)]) for split, own in self.splits.items() for shard in own)
+
+    def _with(self, shards: list[tuple[str, Shard]]) -> "Dataset":
+        view = copy.copy(self)
+        view.manifest, view.splits = {}, {}
+        for split, shard in shards:
+            view.splits.setdefault(split, []).append(shard)
+        view._stored = view.splits
+        return view
+
     def corrections(self, split: str | None = None) -> str:
         """What the user's corrections did to a split, or to all, such as `2 relabelled, 1 excluded`. Empty if none."""
         by_split = self.manifest.get("corrections", {}).get("by_split", {})

@@ -12,7 +12,7 @@ from absl import flags
 from pipeline.artifacts.places import default_data_dir
 from pipeline.console import command
 from pipeline.machines.allocator import keep_freed_memory
-from pipeline.preparation import choosing
+from pipeline.preparation import choosing, workers
 
 
 def define_flags() -> flags.FlagValues:
@@ -29,11 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
     gc.set_threshold(50_000)  # Python's 700 spends a fifth of a repeated run looking through the list of files.
     config = choosing.config_from(values)
-    options = None
-    if beam_flags:
-        from pipeline.preparation import beam_runners
-
-        options = beam_runners.parse_options(beam_flags, [f"--{name}" for name in values])
+    options = workers.options_from(beam_flags, values)
 
     from pipeline.preparation.build import prepare
 

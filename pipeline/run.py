@@ -1,8 +1,10 @@
 """Takes a source to a served model. Run it again to resume after any interruption.
 
-shardline run [--config=C] [--source=S] [--root=DIR] [the trainer's flags]
+shardline run [--config=C] [--source=S] [--root=DIR] [the trainer's flags] [Beam's own flags]
 """
 
+import contextlib
+import functools
 import shlex
 import sys
 from collections.abc import Sequence
@@ -10,7 +12,9 @@ from collections.abc import Sequence
 from absl import flags
 
 from configs.addresses import without_secrets
-from pipeline.console import command, run_flags
+from pipeline.console import command, processes, run_flags
+from pipeline.machines import tpus
+from pipeline.preparation import workers
 from pipeline.release import run_request
 
 
@@ -22,15 +26,19 @@ def main(arguments: Sequence[str] | None = None, *, program: str = "python -m pi
     words = sys.argv[1:] if arguments is None else arguments
     kept = (word for word in words if not word.startswith("--result_file="))
     typed = shlex.join([*program.split(), *map(without_secrets, kept)])
-    return command.run_command(lambda values, _: _run(values, typed), define_flags(), arguments, usage=__doc__)
+    action = functools.partial(_run, typed)
+    return command.run_command(action, define_flags(), arguments, usage=__doc__, keep_unknown=True)
 
 
-def _run(values: flags.FlagValues, typed: str) -> None:
-    request = run_request.from_flags(values, run_request.config_from(values), typed)
+def _run(typed: str, values: flags.FlagValues, beam_flags: list[str]) -> None:
+    beam_options = workers.options_from(beam_flags, values)
+    # A TPU belongs to the first process that imports TensorFlow.
+    with contextlib.nullcontext() if values.use_tpu or tpus.local_generation() else processes.with_spare():
+        request = run_request.from_flags(values, run_request.config_from(values), typed, beam_options)
 
-    from pipeline.release.runner import run_pipeline
+        from pipeline.release.runner import run_pipeline
 
-    run_pipeline(request)
+        run_pipeline(request)
 
 
 if __name__ == "__main__":

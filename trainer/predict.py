@@ -33,14 +33,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _predict(values: flags.FlagValues, beam_flags: list[str]) -> None:
     from pipeline.artifacts import exports, places
     from pipeline.files import storage
+    from pipeline.preparation import workers
     from trainer.serving import bulk
     from trainer.serving.prediction import Options
 
-    beam_options = None
-    if beam_flags:
-        from pipeline.preparation import beam_runners
-
-        beam_options = beam_runners.parse_options(beam_flags, [f"--{name}" for name in values])
+    beam_options = workers.options_from(beam_flags, values)
     if missing := [name for name in ("model", "input", "output_dir") if values[name].value is None]:
         raise InputError(f"--{missing[0]} is missing. Pass --model=ROOT --input=FILE_OR_DIR --output_dir=DIR.")
     if fixed := [text for text in values.set if not text.startswith(SETTABLE)]:

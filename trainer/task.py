@@ -24,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     flags.DEFINE_string("input", None, "With --mode=predict: an image file, or a folder of them.", values)
     flags.DEFINE_string("output_dir", None, "With --mode=predict: where the results go.", values)
     flags.DEFINE_bool("full_resolution", False, "With --mode=predict: run each image at its own size.", values)
+    flags.DEFINE_bool("features_only", False, "Compute the model's frozen features, and stop.", values)
+    flags.DEFINE_bool("is_gated", False, "Set by `shardline run`, whose gate checks the export.", values)
     flags.DEFINE_string("resolved_config", None, "Set by `shardline run`, in place of --config and --set.", values)
     return command.run_command(_run, values, arguments, usage=__doc__)
 

@@ -94,10 +94,10 @@ def commits(model_dir: str) -> dict[str, str]:
     return {key: f"{own.name.partition('@')[0]}@{own.commit}" for key, own in manifests.items() if own and own.commit}
 
 
-def keep(config: Config, model_dir: str) -> Pretrained | None:
+def keep(config: Config, model_dir: str, only: Role | None = None) -> Pretrained | None:
     """Gives the run its own copies unless it has them, and then acts as `for_run`. Call it holding the run's lock."""
     for role, name in names_in(config).items():
-        if _manifest_for(name, model_dir, role) is None:
+        if only in (None, role) and _manifest_for(name, model_dir, role) is None:
             _copy(name, model_dir, role)
     return for_run(config, model_dir)
 

@@ -6,6 +6,7 @@ import os
 from typing import IO, Any
 
 VARIABLE = "SHARDLINE_EVENTS"
+NEARLY_DONE = "nearly_done"  # So the next child may start to load.
 
 
 def emit(**event: Any) -> None:
@@ -13,6 +14,10 @@ def emit(**event: Any) -> None:
     if path := os.environ.get(VARIABLE):
         with contextlib.suppress(OSError), open(path, "a") as file:
             file.write(json.dumps(event) + "\n")
+
+
+def nearly_done() -> None:
+    emit(text="", **{NEARLY_DONE: True})
 
 
 def read(file: IO[str]) -> list[dict[str, Any]]:

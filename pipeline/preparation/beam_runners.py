@@ -66,15 +66,17 @@ def with_workers(options: PipelineOptions | None, count: int, wants_processes: b
     return options
 
 
-def new_pipeline(options: PipelineOptions, work_folder: str, scratch: str, *, predicts: bool = False) -> beam.Pipeline:
-    """Completes the options. Remote workers get our code as a wheel, which needs TensorFlow if the job `predicts`."""
+def new_pipeline(
+    options: PipelineOptions, work_folder: str, scratch: str, *, needs_tensorflow: bool = False
+) -> beam.Pipeline:
+    """Completes the options. Remote workers get our code as a wheel, with what it requires."""
     given = options.get_all_options(drop_default=True)
     setup = options.view_as(pipeline_options.SetupOptions)
     if "save_main_session" not in given:
         setup.save_main_session = False  # absl's flags don't survive it, and the stages don't need it.
     if runner_name(options) not in ("fnapi", "dask"):
         if not (setup.setup_file or setup.extra_packages or given.get("sdk_container_image")):
-            setup.extra_packages = [worker_package.build_wheel(scratch, predicts=predicts)]
+            setup.extra_packages = [worker_package.build_wheel(scratch, needs_tensorflow=needs_tensorflow)]
         cloud = options.view_as(pipeline_options.GoogleCloudOptions)
         if not cloud.temp_location and storage.is_remote(work_folder):
             cloud.temp_location = storage.join(work_folder, "beam")

@@ -22,6 +22,8 @@ from pipeline.dataset import FORMAT_VERSION, MANIFEST, Dataset
 from pipeline.files import content_cache, locks, ownership, storage
 from pipeline.files.content_cache import Cache
 from pipeline.formats import decoding
+from pipeline.formats.tiling import Tiling
+from pipeline.machines.tpus import Tpu
 from pipeline.preparation import (
     embedding,
     indexing,
@@ -47,20 +49,22 @@ STAGE_VERSION = 7
 _OWN_FOLDER = re.compile(r"(shards|\.work)-[0-9a-f]{12}(?=/)")
 
 
-def fingerprint(source: Source, config: Config) -> str:
+def fingerprint(source: Source, config: Config, beam_options: Any = None) -> str:
     parts = [STAGE_VERSION, source.digest, config.data.model_dump(mode="json", exclude={"source"})]
-    parts += [method := embedding.method(config), bool(config.model.fold_count)]
+    parts += [method := embedding.method(config, is_beam_job=bool(beam_options)), bool(config.model.fold_count)]
     parts += filter(None, [config.model.tile_side])
     if method == "features":
         parts += [pretrained.names_in(config)[pretrained.TRAINING], embedding.recipe(config)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam_options: Any = None) -> Dataset:
+def prepare(
+    config: Config, data_dir: str, *, source: Source | None = None, beam_options: Any = None, tpu: Tpu | None = None
+) -> Dataset:
     """Returns the dataset in `data_dir`, making it first unless it is already this source's."""
     data_dir = storage.normalize(data_dir)
     source = source or locate(config, outputs=(data_dir,))
-    wanted = fingerprint(source, config)
+    wanted = fingerprint(source, config, beam_options)
     if dataset := _up_to_date(data_dir, wanted):
         log.info("The dataset in %s is up to date.", data_dir)
     else:
@@ -76,7 +80,7 @@ def prepare(config: Config, data_dir: str, *, source: Source | None = None, beam
                     ownership.refuse(storage.join(data_dir, index.NAME), flag("data_dir"))
                 log.info("Preparing %s in %s", source.name, data_dir)
                 try:
-                    dataset = _build(config, source, data_dir, wanted, beam_options)
+                    dataset = _build(config, source, data_dir, wanted, beam_options, tpu)
                     check_not_stopped()
                     check_owner()
                     if table := dataset.manifest.pop("index"):
@@ -109,10 +113,10 @@ def _up_to_date(data_dir: str, wanted: str) -> Dataset | None:
     return dataset
 
 
-def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_options: Any) -> Dataset:
+def _build(config: Config, source: Source, data_dir: str, wanted: str, beam_options: Any, tpu: Tpu | None) -> Dataset:
     shared = storage.join(data_dir, f".work-{uuid.uuid4().hex[:12]}")
     with storage.scratch_folder(shared) as scratch:
-        workers = Workers(beam_options, scratch, shared, "--data_dir")
+        workers = Workers(beam_options, scratch, shared, "--data_dir", tpu)
         contents = read_contents(source, config, scratch)
         if contents.unlabelled and not (contents.examples or contents.blocks or contents.rejected):
             raise InputError(f"No image in {source.name} has a label. Give them some with `shardline review`.")
@@ -170,21 +174,25 @@ def _write(
     if loaded.table["is_deep"].any():
         ranges = loaded.table["levels"][[example.split == "train" for example in loaded.examples]]
         schema = schema.at_depth("uint16", viewing.levels(ranges, schema, data))
-    task, method = task_type(schema, {}), embedding.method(config)
+    task, method = task_type(schema, {}), embedding.method(config, is_beam_job=workers.has_options)
 
-    def write_some(rows: np.ndarray, ids: list[str]) -> Dataset:
+    def write_some(rows: np.ndarray, ids: list[str], folder: str, per_shard: int) -> Dataset:
         examples = [loaded.examples[row]._replace(id=name) for row, name in zip(rows, ids, strict=True)]
         some = Loaded(examples, content_cache.take(loaded.table, rows), [], is_large=False)
         given = splitting.Assignment(np.array([example.split for example in examples]), [""] * len(rows), {})
-        values, folder = [annotations.values[row] for row in rows], storage.join(workers.folder, "new")
-        splits = sharding.write(some, given, values, task, data, folder, workers)
-        return Dataset(workers.folder, {"schema": schema.to_json(), "splits": splits, "fingerprint": wanted})
+        splits = sharding.write(
+            some, given, [annotations.values[row] for row in rows], task, data, folder, workers, per_shard
+        )
+        return Dataset(folder.rpartition("/")[0], {"schema": schema.to_json(), "splits": splits})
+
+    def embedder() -> embedding.Embedder:
+        pixels, root = [recipe[1], schema.input.dtype, schema.levels], places.cache_for(data_dir)
+        return embedding.Embedder(config, loaded.table["digest"], pixels, root, wanted[:12], workers, write_some)
 
     def likeness(rows: np.ndarray) -> siblings.Likeness:
         if method == "pixels":
             return siblings.of_thumbnails(loaded.table["thumbnail"][rows])
-        place = places.cache_for(data_dir), [recipe[1], schema.input.dtype, schema.levels], wanted[:12]
-        return siblings.of_features(embedding.features(loaded, rows, config, place, write_some))
+        return siblings.of_features(embedder().for_siblings(rows))
 
     finder = None if method == "none" else splitting.SiblingFinder(method, likeness)
     if task.learns_first_class:
@@ -195,6 +203,14 @@ def _write(
         assigned = splitting.assign(
             loaded.examples, loaded.table, annotations.strata, contents.labels_of, config, finder
         )
+    model = config.model
+    are_known = model.summarizes_images and method == "features"
+    if (
+        workers.has_options
+        and model.has_frozen_features
+        and not (are_known or Tiling.of(schema.frame, model.tile_side))
+    ):
+        embedder().for_training()  # Otherwise the trainer computes them, on its own devices.
     folder = storage.join(data_dir, f"shards-{wanted[:12]}")
     return {
         "index": schema.holds_images and indexing.compose(source, loaded.examples, assigned, task, folder),

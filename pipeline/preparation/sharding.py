@@ -34,12 +34,19 @@ class _Shard(NamedTuple):
 
 
 def write(
-    loaded: Loaded, assigned: Assignment, values: Sequence[Any], task: Task, data: Data, folder: str, workers: Workers
+    loaded: Loaded,
+    assigned: Assignment,
+    values: Sequence[Any],
+    task: Task,
+    data: Data,
+    folder: str,
+    workers: Workers,
+    most_per_shard: int = 2**62,
 ) -> dict[str, Any]:
     """Returns the manifest's `splits`."""
     examples, table, schema = loaded.examples, loaded.table, task.schema
     example_bytes = schema.at_depth("uint8").example_bytes if schema.storage == "raw" else int(table["bytes"].mean())
-    per_shard = max(1, int(data.shard_megabytes * 2**20) // max(1, example_bytes))
+    per_shard = min(most_per_shard, max(1, int(data.shard_megabytes * 2**20) // max(1, example_bytes)))
     has_columns, has_groups = any(example.columns for example in examples), any(assigned.groups)
     calls, owners = [], []
     for split in SPLITS:

@@ -1,4 +1,4 @@
-"""Packs the code that remote workers run into a wheel. Only one that predicts needs TensorFlow.
+"""Packs the code that remote workers run into a wheel. Only one that runs a network needs TensorFlow.
 
 It is made from the installed files, so it works from a checkout and from an installed wheel alike.
 """
@@ -12,17 +12,18 @@ import pipeline
 NAME, VERSION = "shardline_worker", "1"
 # Codecs are pinned to the launcher's versions, so that workers decode to the same pixels.
 PINNED = ("pillow", "imagecodecs", "pillow-heif", "tifffile")
-PREDICTING = ("tensorflow", "keras", "safetensors")
+TENSORFLOW = ("tensorflow", "keras", "safetensors")
+TRAINER = ("huggingface_hub", "matplotlib", "tqdm")
 UNPINNED = ("absl-py", "google-cloud-storage", "google-crc32c", "numpy", "pydantic>=2.7", "ruamel.yaml", "scipy")
 
 
-def build_wheel(folder: str, *, predicts: bool = False) -> str:
+def build_wheel(folder: str, *, needs_tensorflow: bool = False) -> str:
     from wheel.wheelfile import WheelFile  # Workers import this module too, and need not have that package.
 
     path = os.path.join(folder, f"{NAME}-{VERSION}-py3-none-any.whl")
-    requires = "".join(f"Requires-Dist: {requirement}\n" for requirement in _requirements(predicts))
+    requires = "".join(f"Requires-Dist: {requirement}\n" for requirement in _requirements(needs_tensorflow))
     with WheelFile(path, "w") as wheel:
-        for package in ("configs", "pipeline", *["trainer"] * predicts):
+        for package in ("configs", "pipeline", *["trainer"] * needs_tensorflow):
             root = Path(pipeline.__path__[0]).with_name(package)
             for file in sorted(root.rglob("*.py")):
                 wheel.writestr(file.relative_to(root.parent).as_posix(), file.read_bytes())
@@ -32,12 +33,12 @@ def build_wheel(folder: str, *, predicts: bool = False) -> str:
     return path
 
 
-def _requirements(predicts: bool) -> list[str]:
-    requirements = list(UNPINNED)
-    for name in (*PINNED, *PREDICTING * predicts):
+def _requirements(needs_tensorflow: bool) -> list[str]:
+    requirements = [*UNPINNED, *TRAINER * needs_tensorflow]
+    for name in (*PINNED, *TENSORFLOW * needs_tensorflow):
         try:
             requirements.append(f"{name}=={importlib.metadata.version(name)}")
         except importlib.metadata.PackageNotFoundError:
             # An optional codec stays out. TensorFlow does not, though dataflow.sh launches without it.
-            requirements += [name] if name in PREDICTING else []
+            requirements += [name] if name in TENSORFLOW else []
     return requirements

@@ -5,22 +5,33 @@ import hashlib
 import os
 import pickle
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from configs.errors import InputError
 from pipeline.console.command import check_not_stopped
 from pipeline.files import storage
+from pipeline.machines.tpus import Tpu
 from pipeline.sources.items import SourceFile
 
 TRANSFERS = 16
 
 
+def options_from(beam_flags: Sequence[str], own_flags: Iterable[str]) -> Any:
+    """None without flags, since Beam takes seconds to import."""
+    if not beam_flags:
+        return None
+    from pipeline.preparation import beam_runners
+
+    return beam_runners.parse_options(beam_flags, [f"--{name}" for name in own_flags])
+
+
 class Workers:
-    def __init__(self, options: Any, scratch: str, shared: str, flag: str, *, predicts: bool = False) -> None:
+    def __init__(self, options: Any, scratch: str, shared: str, flag: str, tpu: Tpu | None = None) -> None:
         """`options` are Beam's, if any were given. `scratch` is local. Remote workers use `shared`, under `flag`."""
-        self._options, self._scratch, self._predicts, self.folder = options, scratch, predicts, scratch
+        self._options, self._scratch, self.folder, self.shared = options, scratch, scratch, shared
+        self.has_options, self.tpu = bool(options), tpu
         if options:
             from pipeline.preparation import beam_runners
 
@@ -41,14 +52,22 @@ class Workers:
         storage.write_bytes(path, pickle.dumps((function, arguments)), durable=False)
         return path
 
-    def run(self, calls: Sequence[str], *, is_large: bool, threads: int, wants_processes: bool = False) -> list[Any]:
+    def run(
+        self,
+        calls: Sequence[str],
+        *,
+        is_large: bool,
+        threads: int,
+        wants_processes: bool = False,
+        needs_tensorflow: bool = False,
+    ) -> list[Any]:
         """Their results. Beam takes seconds to start, so a small job does without unless Beam's flags were given."""
         threads = min(threads, len(calls))
         if calls and (self._options or is_large):
             from pipeline.preparation import beam_runners
 
             options = beam_runners.with_workers(self._options, threads, wants_processes)
-            pipeline = beam_runners.new_pipeline(options, self.folder, self._scratch, predicts=self._predicts)
+            pipeline = beam_runners.new_pipeline(options, self.folder, self._scratch, needs_tensorflow=needs_tensorflow)
             beam_runners.carry_out(pipeline, options, perform, calls, storage.join(self.folder, "failure.txt"))
         else:
             pool = ThreadPoolExecutor(max(1, threads))

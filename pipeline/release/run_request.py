@@ -1,6 +1,7 @@
 """What `shardline run` or `shardline tune` was asked to do, from its flags."""
 
 import dataclasses
+from typing import Any
 
 from absl import flags
 
@@ -9,7 +10,7 @@ from pipeline.artifacts import exports, places, vertex
 from pipeline.console.trainer_flags import DEVICE_FLAGS
 from pipeline.files import ownership, storage
 from pipeline.machines.allocator import keep_freed_memory
-from pipeline.machines.tpus import find_tpu
+from pipeline.machines.tpus import Tpu, find_tpu
 from pipeline.preparation import choosing
 from pipeline.release.registry import Registry
 
@@ -23,6 +24,8 @@ class RunRequest:
     trainer_flags: list[str]  # Those that are no config keys: the engine and the devices.
     command: str
     result_file: str | None = None
+    tpu: Tpu | None = None
+    beam_options: Any = None
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -37,9 +40,9 @@ def config_from(values: flags.FlagValues) -> Config:
     return config
 
 
-def from_flags(values: flags.FlagValues, config: Config, typed: str) -> RunRequest:
+def from_flags(values: flags.FlagValues, config: Config, typed: str, beam_options: Any = None) -> RunRequest:
     root = storage.normalize(values.root or vertex.folder(vertex.CHECKPOINTS) or f"runs/{config.name}")
-    find_tpu(values.use_tpu, values.tpu, [root])
+    tpu = find_tpu(values.use_tpu, values.tpu, [root])
     exports.check_formats(config.export.formats)
     places.check_may_be_a_root(root)
     Registry(root).follow_move()
@@ -54,6 +57,8 @@ def from_flags(values: flags.FlagValues, config: Config, typed: str) -> RunReque
         trainer_flags=[values[name].serialize() for name in DEVICE_FLAGS if values[name].present],
         command=typed,
         result_file=result_file,
+        tpu=tpu,
+        beam_options=beam_options,
     )
 
 

@@ -46,7 +46,9 @@ def _run_stages(request: RunRequest, progress: RunStatus) -> None:
     root = request.root
     with contextlib.ExitStack() as stack:
         stack.enter_context(leases.held_where_in_a_root(request.warm_start and places.find_run(request.warm_start)))
-        dataset, preparing = prepare_in_root(root, request.config, stack)
+        dataset, preparing = prepare_in_root(
+            root, request.config, stack, beam_options=request.beam_options, tpu=request.tpu
+        )
         progress.note(data=os.path.basename(dataset.folder))
         choice = run_folder.choose(root, request.config, dataset, request.warm_start)
         stack.enter_context(leases.held(root, choice.model_dir))

@@ -36,7 +36,7 @@ class Stages:
         self._stage_cache = StageCache(model_dir)
 
     def run_trainer(self, mode: str) -> None:
-        self._run("trainer.task", [*self._trainer_flags, f"--mode={mode}"])
+        self._run("trainer.task", [*self._trainer_flags, f"--mode={mode}", "--is_gated"])
 
     def make_export(self, before_work: Callable[[], object]) -> str:
         """One process runs whichever of train, evaluate and export are due, since each start costs seconds."""

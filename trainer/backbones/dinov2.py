@@ -173,8 +173,7 @@ class Block(Part):
         rows = tf.reshape(tokens, (-1, self.width))  # One large product is faster than one for each image.
         attended = self._attend(self.normalize(rows, *self.attention_norm), count)
         rows += tf.cast(self.dense(attended, *self.attention_out), tf.float32) * self.attention_scale
-        hidden = self._activate(self.dense(self.normalize(rows, *self.mlp_norm), *self.mlp_in))
-        rows += tf.cast(self.dense(hidden, *self.mlp_out), tf.float32) * self.mlp_scale
+        rows += self._gated_mlp(rows) if self.is_gated else self._mlp(rows)
         return tf.reshape(rows, (-1, count, self.width))
 
     def _attend(self, rows: tf.Tensor, count: int) -> tf.Tensor:
@@ -185,12 +184,25 @@ class Block(Part):
         mixed = tf.matmul(self.narrowed(tf.nn.softmax(tf.cast(scores, tf.float32))), value)
         return tf.reshape(tf.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))
 
-    def _activate(self, hidden: tf.Tensor) -> tf.Tensor:
-        if self.is_gated:
-            gate, value = tf.split(hidden, 2, axis=1)
-            return gate * tf.sigmoid(gate) * value
-        # tf.nn.gelu uses Erfc, which ONNX's converter lacks.
-        return 0.5 * hidden * (1 + tf.math.erf(hidden * math.sqrt(0.5)))
+    def _mlp(self, rows: tf.Tensor) -> tf.Tensor:
+        """GELU(x) = c u (1 + erf u), with u = c x. Short vectors take both factors c, which spares two long passes.
+
+        tf.nn.gelu uses Erfc, which ONNX's converter lacks, and oneDNN's fused GELU is slower with AVX2.
+        """
+        c, (gamma, beta), (kernel, bias), (out_kernel, out_bias) = (
+            math.sqrt(0.5),
+            self.mlp_norm,
+            self.mlp_in,
+            self.mlp_out,
+        )
+        u = self.dense(self.normalize(rows, gamma * c, beta * c), kernel, bias * c)
+        return tf.cast(self.dense(u * (1 + tf.math.erf(u)), out_kernel, out_bias / c), tf.float32) * (
+            self.mlp_scale * c
+        )
+
+    def _gated_mlp(self, rows: tf.Tensor) -> tf.Tensor:
+        gate, value = tf.split(self.dense(self.normalize(rows, *self.mlp_norm), *self.mlp_in), 2, axis=1)
+        return tf.cast(self.dense(gate * tf.sigmoid(gate) * value, *self.mlp_out), tf.float32) * self.mlp_scale
 
 
 class LastNorm(Part):

@@ -24,6 +24,7 @@ class Engine(abc.ABC):
     name: str
     devices: str
     replicas = 1
+    own_strategy: Any = None  # For work that this process does alone, or None for its default device.
 
     @abc.abstractmethod
     def train(self, recipe: Recipe, dataset: Dataset, state: StateSource, supervisor: Conductor) -> None:

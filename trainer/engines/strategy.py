@@ -26,6 +26,20 @@ from trainer.model import Arrays, Tensors
 
 def create_strategy(tpu: Tpu | None, cpu_replicas: int) -> Any:
     """None stands for one device, which needs no strategy."""
+    rank, workers = cluster.task()
+    if tpu or workers == 1:
+        return local_strategy(tpu, cpu_replicas)
+    log.info("Worker %d of %d is waiting for the others.", rank, workers)
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    with hidden_stderr():
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    for number, handler in handlers.items():  # TensorFlow has just taken SIGTERM for itself.
+        signal.signal(number, handler)
+    return strategy
+
+
+def local_strategy(tpu: Tpu | None, cpu_replicas: int) -> Any:
+    """Over the devices that this process can use with no other worker."""
     if tpu:
         resolver = resolve_tpu(tpu)
         try:
@@ -34,15 +48,6 @@ def create_strategy(tpu: Tpu | None, cpu_replicas: int) -> Any:
         except (tf.errors.OpError, ValueError, RuntimeError) as error:
             raise no_tpu(tpu, error) from None
         return tf.distribute.TPUStrategy(resolver)
-    rank, workers = cluster.task()
-    if workers > 1:
-        log.info("Worker %d of %d is waiting for the others.", rank, workers)
-        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-        with hidden_stderr():
-            strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        for number, handler in handlers.items():  # TensorFlow has just taken SIGTERM for itself.
-            signal.signal(number, handler)
-        return strategy
     if cpu_replicas > 1:
         logical = [tf.config.LogicalDeviceConfiguration()] * cpu_replicas
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], logical)
@@ -69,10 +74,10 @@ class StrategyEngine(Engine):
         self._strategy = strategy
         self._has_peers = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
         self._inference: tuple[BuiltModel, Any] | None = None
-        self.devices, self.device_type = default_device(), runtime.default_device_type()
+        self.devices, self.device_type = default_device(), runtime.device_type_of(strategy)
+        self.own_strategy = local_strategy(None, 1) if self._has_peers else strategy
         if strategy is not None:
             self.replicas = strategy.num_replicas_in_sync
-            self.device_type = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
             self.devices = f"{self.replicas} {self.device_type} replicas ({type(strategy).__name__.removesuffix('V2')})"
 
     def train(self, recipe: Recipe, dataset: Dataset, state: StateSource, supervisor: Conductor) -> None:

@@ -1,16 +1,18 @@
-"""Writes model_dir/export/<N>: a SavedModel that is checked against its checkpoint before it appears."""
+"""Writes model_dir/export/<N>: a SavedModel, which is checked against its checkpoint here or by the gate."""
 
 import hashlib
 import json
 import os
 import platform
 import tempfile
+from typing import Any
 
 import tensorflow as tf
 
 from configs.errors import InputError
 from configs.schema import Config
 from configs.user_code import model_file_digest
+from pipeline import tasks
 from pipeline.artifacts import exports, pretrained, vertex
 from pipeline.artifacts.stage_versions import STAGE_VERSIONS
 from pipeline.dataset import Dataset
@@ -30,14 +32,16 @@ def export_run(model_dir: str, config: Config, schema: Schema, dataset: Dataset 
     return export_model(*load_chosen(model_dir, config, schema), model_dir, dataset)
 
 
-def export_model(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None) -> str:
+def export_model(
+    built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None, *, is_gated: bool = False
+) -> str:
     """Returns the export's folder: the latest one, if it already holds this very model. Edge formats need data."""
-    folder = _export(built, step, model_dir, dataset)
+    folder = _export(built, step, model_dir, dataset, is_gated)
     vertex.deliver(folder, vertex.folder(vertex.MODEL))
     return folder
 
 
-def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None) -> str:
+def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | None, is_gated: bool) -> str:
     parent = storage.join(model_dir, "export")
     versions = {name: version for name in LIBRARIES if (version := installed_version(name))}
     weights_digest = _weights_digest(built)
@@ -53,30 +57,16 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
     }
     previous = exports.latest(parent)
     # A user's model may read files that the digest does not cover, so it is always exported anew.
-    if (
-        previous
-        and ":" not in built.config.model.name
-        and exports.describe(previous).get("digest") == description["digest"]
-    ):
+    is_users = ":" in built.config.model.name
+    if previous and not is_users and exports.describe(previous).get("digest") == description["digest"]:
         return previous
     with tempfile.TemporaryDirectory() as scratch:
-        _save(built, scratch)
-        saved_model = tf.saved_model.load(scratch)
-        export = LoadedExport(scratch, scratch, step, built.schema, built.config, saved_model, built.model.output_kinds)
-        description["outputs"] = {
-            **built.model.output_kinds,
-            **{n: own.kind for n, own in export.task().outputs.items()},
-        }
-        if found := export_check.mismatches(export.saved_model, built, sample_requests.sample_inputs(built, 2)):
-            raise InputError(
-                f"Nothing was exported, because {found[0]}. "
-                "Check that the model's predict() is finite, draws nothing at random and uses training=False."
-            )
-        if built.config.export.has_edge_formats:
-            from trainer.exporting.edge.formats import add_formats
-
-            assert dataset is not None
-            description["formats"] = add_formats(export, built, dataset)
+        outputs = dict(sorted(_save(built, scratch)["serving_default"].structured_outputs.items()))
+        task = tasks.find(built.schema, built.fields_of(outputs))
+        description["outputs"] = {**built.model.output_kinds, **{name: own.kind for name, own in task.outputs.items()}}
+        # The gate makes the same check on real examples. A user's model may well fail it, so it hears at once.
+        if not is_gated or is_users or built.config.export.has_edge_formats:
+            description["formats"] = _check_and_convert(built, step, scratch, dataset)
         sample_requests.write_requests(scratch, built)
         names = [entry.name for entry in storage.list_files(scratch)]
         description["files"] = {name: storage.file_digest(os.path.join(scratch, name), "sha256") for name in names}
@@ -84,7 +74,23 @@ def _export(built: BuiltModel, step: int, model_dir: str, dataset: Dataset | Non
         return exports.publish(scratch, parent, staging_parent=model_dir)
 
 
-def _save(built: BuiltModel, folder: str) -> None:
+def _check_and_convert(built: BuiltModel, step: int, folder: str, dataset: Dataset | None) -> list[Any]:
+    saved_model = tf.saved_model.load(folder)
+    if found := export_check.mismatches(saved_model, built, sample_requests.sample_inputs(built, 2)):
+        raise InputError(
+            f"Nothing was exported, because {found[0]}. "
+            "Check that the model's predict() is finite, draws nothing at random and uses training=False."
+        )
+    if not built.config.export.has_edge_formats:
+        return []
+    from trainer.exporting.edge.formats import add_formats
+
+    assert dataset is not None
+    export = LoadedExport(folder, folder, step, built.schema, built.config, saved_model, built.model.output_kinds)
+    return add_formats(export, built, dataset)
+
+
+def _save(built: BuiltModel, folder: str) -> dict[str, Any]:
     """With only the weights that a signature reads: a discriminator, for one, stays behind."""
     signatures, module = build_signatures(built), tf.Module()
     read = {id(variable): variable for function in signatures.values() for variable in function.variables}
@@ -95,6 +101,7 @@ def _save(built: BuiltModel, folder: str) -> None:
         if variable.name.startswith("_"):
             variable._handle_name = variable.name.lstrip("_")
     tf.saved_model.save(module, folder, signatures)
+    return signatures
 
 
 def _digest(built: BuiltModel, weights_digest: str) -> str:

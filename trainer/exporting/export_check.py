@@ -1,6 +1,5 @@
 """Compares a loaded SavedModel with the model that it was made from, through every signature."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from pipeline.fields import Field
 from pipeline.formats import geometry, images
 from trainer.exporting.signatures import as_served
 from trainer.inputs import batches
+from trainer.kernels.runtime import full_precision
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays, Signature, Tensors
 
@@ -63,17 +63,6 @@ def difference(field: Field, found: np.ndarray | None, expected: np.ndarray) -> 
     if found is None or found.shape != expected.shape:
         return math.inf
     return field.difference(*(own / field.white if own.dtype.kind == "u" else own for own in (found, expected)))
-
-
-@contextlib.contextmanager
-def full_precision() -> Iterator[None]:
-    """From Ampere on, a GPU multiplies float32 as TF32, whose errors are as large as the tolerance."""
-    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
 def _image_cases(built: BuiltModel, inputs: np.ndarray) -> Iterator[Case]:

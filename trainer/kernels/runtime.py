@@ -8,6 +8,7 @@ import importlib.util
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from configs.errors import InputError
@@ -94,6 +95,27 @@ def default_device_type() -> str:
     import tensorflow as tf
 
     return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+
+
+def device_type_of(strategy: Any) -> str:
+    import tensorflow as tf
+
+    if strategy is None:
+        return default_device_type()
+    return str(tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Otherwise a TPU, or a GPU from Ampere on, multiplies float32 with errors of a thousandth or more."""
+    import tensorflow as tf
+
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
 def wants_determinism() -> bool:

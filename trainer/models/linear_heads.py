@@ -54,7 +54,8 @@ class Heads(keras.layers.Layer):
         """[batch, copy, head, output]. The first copy learns from everything."""
         (kernel, bias), centred = self._joined(), self._centred(features)
         kernel, whitening = tf.reshape(kernel, (kernel.shape[0], -1)), tf.convert_to_tensor(self.whitening)
-        is_narrow = 2 * kernel.shape[1] < min(features.shape[0] or 0, kernel.shape[0])  # Whichever multiplies less.
+        batch, (rank, columns) = features.shape[0] or 0, kernel.shape
+        is_narrow = 2 * columns * (batch + rank) < batch * rank  # Whichever multiplies less, with its gradient.
         logits = centred @ (whitening @ kernel) if is_narrow else centred @ whitening @ kernel
         copies = bias.shape[0] // self.bias.shape[0]
         return tf.reshape(logits + tf.reshape(bias, [-1]), (-1, copies, *self.bias.shape))

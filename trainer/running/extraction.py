@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,18 +26,19 @@ from pipeline.formats import geometry
 from pipeline.schema import Schema
 from trainer import backbones, views
 from trainer.inputs import batches
+from trainer.kernels import runtime
 from trainer.learning.built_model import BuiltModel
 from trainer.model import FrozenFeatureModel
 from trainer.reporting.counting import counting
+from trainer.running.replicated import Network, Replicated
 
 CACHE_NAME = "features"
 EXACT = "float32"
 MOST_ERROR = 0.1  # Of 16 bits, against the length of the features. DINOv2 in bfloat16 has 0.02 to 0.04.
 EXAMPLES_PER_SHARD = 128  # What an interruption can cost: about ten seconds of two cores.
 SHARD_BYTES = 32 * 2**20  # Large features take longer, and are held in memory a shard at a time.
-LIKENESS_SIDE, LIKENESS_BATCH = 224, 8
+LIKENESS_SIDE = 224
 
-Network = Callable[[tf.Tensor], tf.Tensor]
 Chunks = Iterator[tuple[list[bytes], list[bytes]]]  # Records, and their features.
 
 
@@ -45,97 +47,133 @@ class Extractor:
     """Features of any records that hold images. No label, name or split is part of their key."""
 
     schema: Schema  # With the one field that the network takes.
+    shape: tuple[int, ...]  # What the host resizes it to. XLA has no such op.
     network: Callable[[str], Network]  # By precision.
     precision: str
+    dtype: str
     cache: Cache
-    batch_size: int
     per_shard: int
-    advance: Callable[[int], object] = lambda count: None
-    _function: Any = None
+    strategy: Any
+    _is_checked: bool = False
 
     def of(self, keys: list[str], payloads: Iterable[bytes]) -> Chunks:
-        return self.cache.fill(keys, payloads, self._compute, self.per_shard)
+        """From the cache, where it has them."""
+        return self.cache.fill(keys, payloads, lambda some: list(self._rows(iter(some), len(some))), self.per_shard)
 
-    def _compute(self, payloads: list[bytes]) -> list[bytes]:
-        found = list[bytes]()
-        # Padded, since a smaller batch would round differently.
-        for batch in batches.decoded(iter(payloads), len(payloads), self.schema, self.batch_size, pad=True):
-            (pixels,) = batch.values()
-            if self._function is None:
-                self._function = self._traced(self.precision)
-                if self.precision != EXACT:
-                    _check_precision(self._function(pixels), self._traced(EXACT)(pixels), self.precision)
-            if not np.isfinite(features := self._function(pixels).numpy()).all():
-                raise InputError(
-                    "The backbone gives features that are not finite. Check its files, or change model.backbone."
-                )
-            features = features[: len(payloads) - len(found)]
-            found += [row.tobytes() for row in features]
-            self.advance(len(features))
-        return found
+    def computed(self, keys: list[str], payloads: Iterator[bytes]) -> Iterator[list[bytes]]:
+        """In one stream, which never drains between shards. Each shard is in the cache before it is given."""
+        with contextlib.closing(self._rows(payloads, len(keys))) as rows:
+            for first in range(0, len(keys), self.per_shard):
+                features = list(itertools.islice(rows, self.per_shard))
+                self.cache.put(keys[first : first + self.per_shard], features)
+                yield features
 
-    def _traced(self, precision: str) -> Any:
-        network, field = self.network(precision), self.schema.input
-        spec = tf.TensorSpec((None, *field.shape), field.dtype)
-        return tf.function(lambda pixels: network(batches.as_given(pixels, field)), [spec], autograph=False)
+    def _rows(self, payloads: Iterator[bytes], count: int) -> Generator[bytes, None, None]:
+        with runtime.full_precision():
+            stored = batches.decoded(payloads, count, self.schema, self._replicated.batch_size, pad=True)
+            for features in self._replicated.map(map(self._pixels, stored), self.dtype):
+                if not np.isfinite(features).all():
+                    raise InputError(
+                        "The backbone gives features that are not finite. Check its files, or change model.backbone."
+                    )
+                yield from (row.tobytes() for row in features[:count])
+                count -= len(features)
+
+    @functools.cached_property
+    def _replicated(self) -> Replicated:
+        return Replicated(lambda: self.network(self.precision), self.shape, self.strategy)
+
+    def _pixels(self, batch: Mapping[str, np.ndarray]) -> tf.Tensor:
+        pixels = batches.as_given(batch[self.schema.input_field], self.schema.input)
+        if self.shape != self.schema.input.shape:
+            pixels = tf.image.resize(pixels, self.shape[:2], antialias=True)
+        if self.precision != EXACT and not self._is_checked:
+            exact = Replicated(lambda: self.network(EXACT), self.shape, self.strategy)
+            _check_precision(self._replicated(pixels), exact(pixels), self.precision)
+            self._is_checked = True
+        return pixels
 
 
-def of_model(model: FrozenFeatureModel, weights: str, seen: Views, precision: str, root: str, user: str) -> Extractor:
+def model_network(model: FrozenFeatureModel, seen: Views) -> Network:
+    return lambda pixels: views.averaged(model.frozen_features, pixels, seen)
+
+
+def of_model(
+    model: FrozenFeatureModel, weights: str, seen: Views, precision: str, root: str, user: str, strategy: Any
+) -> Extractor:
     def network(precision: str) -> Network:
-        source: Any = model if precision == EXACT else BuiltModel(model.config, model.schema, precision).model
-        return lambda pixels: tf.cast(views.averaged(source.frozen_features, pixels, seen), model.feature_dtype)
+        is_usable = precision == EXACT and strategy is None
+        source: Any = model if is_usable else BuiltModel(model.config, model.schema, precision).model
+        return model_network(source, seen)
 
     code = [model_file_digest(model.config), *_code_digest(inspect.getfile(type(model).frozen_features))]
     recipe = [pixel_recipe(model.schema), model.settings.name, model.feature_width, weights, code, seen, precision]
     return Extractor(
         dataclasses.replace(model.schema, fields={model.schema.input_field: model.schema.input}),
+        model.schema.input.shape,
         network,
         precision,
+        model.feature_dtype,
         Cache(root, CACHE_NAME, recipe, user),
-        model.config.evaluate.batch_per_replica,
         max(1, min(EXAMPLES_PER_SHARD, SHARD_BYTES // model.feature_schema().example_bytes)),
+        strategy,
     )
 
 
-def for_siblings(config: Config, schema: Schema, weights: str, root: str, user: str) -> Callable[[str], Extractor]:
-    """By split. Where the model's own features will do, training then finds them in the cache."""
+def for_training(
+    config: Config, schema: Schema, weights: str, root: str, user: str, strategy: Any = None
+) -> Callable[[str], Extractor]:
+    """By split: the model's own features, which training then finds in the cache."""
+    model: Any = BuiltModel(config, schema).model
+    by_precision = functools.cache(lambda precision: of_model(model, weights, "none", precision, root, user, strategy))
+    return lambda split: by_precision(config.runtime.precision if split == "train" else EXACT)
+
+
+def for_siblings(
+    config: Config, schema: Schema, weights: str, root: str, user: str, strategy: Any = None
+) -> Callable[[str], Extractor]:
+    """By split: a vector for each image."""
     if config.model.summarizes_images:
-        model: Any = BuiltModel(config, schema).model
-        by_precision = functools.cache(lambda precision: of_model(model, weights, "none", precision, root, user))
-        return lambda split: by_precision(config.runtime.precision if split == "train" else EXACT)
+        return for_training(config, schema, weights, root, user, strategy)
     name, field = next(reversed(schema.images.items()))  # Of a pair, the target: it is what could be learned by heart.
     scale = min(1, LIKENESS_SIDE / math.sqrt(math.prod(field.shape[:2])))
-    size = [max(32, round(scale * side)) for side in field.shape[:2]]
-    backbone = backbones.load(
-        pretrained.names_in(config)[pretrained.TRAINING], (*size, field.shape[2]), four_blocks=True
-    )
+    shape = (*(max(32, round(scale * side)) for side in field.shape[:2]), field.shape[2])
     own = dataclasses.replace(schema, fields={name: field})
-    cache = Cache(root, CACHE_NAME, [pixel_recipe(own), size, weights, _code_digest(__file__)], user)
+    cache = Cache(root, CACHE_NAME, [pixel_recipe(own), shape, weights, _code_digest(__file__)], user)
 
-    def network(pixels: tf.Tensor) -> tf.Tensor:
-        return backbone(tf.image.resize(pixels, size, antialias=True), training=False)
+    def network(_: str) -> Network:
+        backbone = backbones.load(pretrained.names_in(config)[pretrained.TRAINING], shape, four_blocks=True)
+        return lambda pixels: backbone(pixels, training=False)
 
-    extractor = Extractor(own, lambda _: network, EXACT, cache, LIKENESS_BATCH, EXAMPLES_PER_SHARD)
+    extractor = Extractor(own, shape, network, EXACT, "float32", cache, EXAMPLES_PER_SHARD, strategy)
     return lambda _: extractor
 
 
-@contextlib.contextmanager
-def announced(images: Dataset, extractors: Mapping[str, Extractor], root: str) -> Iterator[Callable[[str], Chunks]]:
-    """Gives each split's features, and shows the progress of them all."""
-    keys = {split: images.input_keys(split, own.schema.input_field) for split, own in extractors.items()}
-    wanted, done = set[tuple[str, str]](), 0
-    for split, own in extractors.items():  # Under cross-validation, val holds train again.
-        new = [key for key in keys[split] if (own.cache.folder, key) not in wanted]
-        done += len(own.cache.find(new)[0])
-        wanted |= {(own.cache.folder, key) for key in new}
-    total = max(done, len(wanted))
-    if done < total:
-        device = "the GPU" if tf.config.list_physical_devices("GPU") else "the CPU"
-        log.info("Computing the frozen features of %s images on %s, into %s", f"{total - done:,}", device, root)
-    with counting("features", "images", done, total) as advance:
-        for extractor in extractors.values():
-            extractor.advance = advance
-        yield lambda split: extractors[split].of(keys[split], images.payloads(split))
+def fill(
+    images: Dataset, extractors: Mapping[str, Extractor], keys: Mapping[str, list[str]], rank: int = 0, workers: int = 1
+) -> None:
+    """Computes what the cache lacks of each split's `keys`, or this worker's part of that."""
+    known, wanted = set[tuple[str, str]](), dict[str, list[bool]]()
+    for split, own in extractors.items():
+        known |= {(own.cache.folder, keys[split][row]) for row in own.cache.find(keys[split])[0]}
+        wanted[split] = []
+        for key in keys[split]:  # Copies count once, and under cross-validation val holds train again.
+            wanted[split].append((own.cache.folder, key) not in known and int(key[:8], 16) % workers == rank)
+            known.add((own.cache.folder, key))
+    if total := sum(map(sum, wanted.values())):
+        with announced(next(iter(extractors.values())), total) as advance:
+            for split, own in extractors.items():
+                payloads = itertools.compress(images.payloads(split), wanted[split])
+                for features in own.computed(list(itertools.compress(keys[split], wanted[split])), payloads):
+                    advance(len(features))
+
+
+def announced(extractor: Extractor, total: int) -> contextlib.AbstractContextManager[Callable[[int], object]]:
+    replicas = extractor.strategy.num_replicas_in_sync if extractor.strategy else 1
+    kind, root = runtime.device_type_of(extractor.strategy), extractor.cache.folder.rpartition("/")[0]
+    devices = f"{replicas} {kind} replicas" if replicas > 1 else f"the {kind}"
+    log.info("Computing the frozen features of %s images on %s, into %s", f"{total:,}", devices, root)
+    return counting("features", "images", 0, total)
 
 
 def pixel_recipe(schema: Schema) -> list[Any]:

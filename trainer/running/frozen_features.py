@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import json
 import posixpath
-import time
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from configs.errors import InputError
 from configs.sections.evaluate import Views
-from pipeline.artifacts import places
+from pipeline.artifacts import chief, places
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from pipeline.files import buckets, storage
@@ -45,10 +44,11 @@ def open_features(
     splits: Iterable[str],
     weights_digest: str,
     model_dir: str,
-    is_chief: bool,
     judged: Collection[str] = (),
+    strategy: Any = None,
+    task: tuple[int, int] = (0, 1),
 ) -> Dataset:
-    """A dataset with features in place of the images. Other workers wait for the chief's.
+    """A dataset with features in place of the images. Each worker of `task` computes some, and the chief the rest.
 
     The splits in `judged` get the features that the export works out: in float32, and with any test-time
     augmentation. The others are for training, and follow runtime.precision. So does a val that is train again.
@@ -58,7 +58,9 @@ def open_features(
 
     @functools.cache
     def extractor(seen: Views, precision: str) -> Extractor:
-        return extraction.of_model(model, weights_digest, seen, precision, cache, images.manifest["fingerprint"][:12])
+        return extraction.of_model(
+            model, weights_digest, seen, precision, cache, images.manifest["fingerprint"][:12], strategy
+        )
 
     def maker(split: str) -> Extractor:
         is_exact = split in judged and images.stored_as(split) == [split]
@@ -69,22 +71,25 @@ def open_features(
     lists = {s: f"{folder}/{maker(s).cache.folder[-12:]}-{'-'.join(images.stored_as(s))}-{count}.json" for s in splits}
     shards = {path: finished(path) for path in set(lists.values())}
     missing = {path: split for split, path in lists.items() if shards[path] is None}
-    if missing and is_chief:
-        with extraction.announced(images, {split: maker(split) for split in missing.values()}, cache) as chunks:
+    makers, seconds = {split: maker(split) for split in missing.values()}, model.config.train.stall_seconds
+    keys, (rank, workers) = {split: images.input_keys(split) for split in makers}, task
+    if missing and rank:
+        extraction.fill(images, makers, keys, rank, workers)
+        log.info("Waiting for the chief to finish the frozen features in %s.", folder)
+        chief.wait_until(lambda: all(map(storage.is_file, missing)) and all(map(finished, missing)), folder, seconds)
+        shards |= {path: finished(path) for path in missing}
+    elif missing:
+        with chief.at_work(folder, seconds) if workers > 1 else contextlib.nullcontext():
+            for parts in dict.fromkeys((workers, 1)):
+                extraction.fill(images, makers, keys, 0, parts)
             for path, split in missing.items():
                 marks = _held_out_by(images, split, count) if count else None
-                name = images.stored_as(split)[0]
+                name, chunks = images.stored_as(split)[0], makers[split].of(keys[split], images.payloads(split))
                 shards[path] = [
-                    write_shard(folder, name, _columns(*own, images.schema, stored, marks)) for own in chunks(split)
+                    write_shard(folder, name, _columns(*own, images.schema, stored, marks)) for own in chunks
                 ]
                 with contextlib.suppress(buckets.ConflictError):  # The other job's list is as good.
                     storage.write_bytes(path, json.dumps(shards[path]).encode())
-    elif missing:
-        log.info("Waiting for the chief to compute the frozen features in %s.", folder)
-        for path in missing:
-            while (found := finished(path)) is None:
-                time.sleep(1)
-            shards[path] = found
     manifest = {"schema": stored.to_json(), "synthetic": images.manifest.get("synthetic")}
     return FeatureDataset(
         folder, manifest | {"splits": {s: {"shards": shards[own]} for s, own in lists.items()}}, images

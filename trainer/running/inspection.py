@@ -83,7 +83,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         if weights and isinstance(built.model, FrozenFeatureModel) and not built.is_tiled:
             # The export has been seen to match its checkpoint, so the head answers for it, and no backbone runs.
             splits = [name for name in dataset.splits if name in ("train", split)]
-            features = open_features(built.model, dataset, splits, weights, values.model_dir, True, judged={split})
+            features = open_features(built.model, dataset, splits, weights, values.model_dir, judged={split})
             host = BuiltModel(config, features.schema)
             host.load(built.values())
             path = storage.join(values.model_dir, evaluations.OUT_OF_FOLD)

@@ -32,6 +32,8 @@ class Request:
     output_dir: str | None
     full_resolution: bool
     profile: bool
+    features_only: bool
+    is_gated: bool  # The gate will check the export against its checkpoint.
     thresholds: trials.Thresholds | None = None  # Only of a search's trial.
 
     @property
@@ -70,7 +72,17 @@ class Request:
         }
         given: dict[str, Any] = {
             name: values[name].value
-            for name in ("mode", "engine", "use_tpu", "tpu", "split", "full_resolution", "profile")
+            for name in (
+                "mode",
+                "engine",
+                "use_tpu",
+                "tpu",
+                "split",
+                "full_resolution",
+                "profile",
+                "features_only",
+                "is_gated",
+            )
         }
         given |= {name: storage.normalize(path) if path else None for name, path in paths.items()}
         given["thresholds"] = resolved and resolved_config.read(values.resolved_config).thresholds

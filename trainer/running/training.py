@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,10 +13,12 @@ from configs.schema import check_divides
 from pipeline import tasks
 from pipeline.artifacts import pretrained, run_files
 from pipeline.artifacts.history import History
+from pipeline.console import events
 from pipeline.console.command import log
 from pipeline.dataset import Dataset
 from pipeline.formats import charts
 from pipeline.formats.tiling import Tiling
+from pipeline.machines import cluster
 from trainer.engines.base import Engine
 from trainer.evaluating import calibration
 from trainer.evaluating.evaluation import Evaluation, Evaluator
@@ -63,21 +66,22 @@ class Run:
             log.warning("This dataset was prepared for cross-validation, and has no val. Prepare it with this config.")
         is_test_left = "test" in dataset.splits and split != "test"
         self._closes_with_test = config.evaluate.closing_test and request.mode == "all" and is_test_left
+        devices: dict[str, Any] = {"strategy": engine.own_strategy, "task": cluster.task()}
         if tiling := Tiling.of(dataset.schema.frame, config.model.tile_side):
             self.fed = open_tiles(dataset, tiling, request.model_dir) if request.trains else dataset
             on_tiles = BuiltModel(config, self.fed.schema).model if request.trains else None
             if backbone and isinstance(on_tiles, FrozenFeatureModel):
-                self.fed = open_features(on_tiles, self.fed, ["train"], backbone.digest, request.model_dir, is_chief)
+                self.fed = open_features(on_tiles, self.fed, ["train"], backbone.digest, request.model_dir, **devices)
         elif backbone and isinstance(self.whole.model, FrozenFeatureModel):
             self._lists_suspects = tasks.find(dataset.schema).finds_suspects and is_own_data
             needs_train = request.trains or self._lists_suspects or (is_own_data and config.model.fold_count)
             wanted = {split, "val", "train" if needs_train else split, "test" if self._closes_with_test else split}
             splits = [name for name in dataset.splits if name in wanted]
-            place = dataset, splits, backbone.digest, request.model_dir, is_chief
-            self.fed = judged = open_features(self.whole.model, *place, judged=wanted - {"train"})
+            place = dataset, splits, backbone.digest, request.model_dir
+            self.fed = judged = open_features(self.whole.model, *place, judged=wanted - {"train"}, **devices)
             is_plain = (config.evaluate.test_time_augmentation, config.runtime.precision) == ("none", "float32")
             if split == "train" and not is_plain:
-                judged = open_features(self.whole.model, *place, judged=wanted)
+                judged = open_features(self.whole.model, *place, judged=wanted, **devices)
             self.host = BuiltModel(config, self.fed.schema)
         self._lists_suspects |= tasks.find(dataset.schema).doubts_train and is_own_data
         self.learner = self.host if self.fed.schema is self.host.schema else BuiltModel(config, self.fed.schema)
@@ -138,6 +142,7 @@ class Run:
             if supervisor.needs_engine:
                 with run_files.timed(model_dir, "train") if self.is_chief else contextlib.nullcontext():
                     self.engine.train(recipe, self.fed, handed.pop, supervisor)
+        events.nearly_done()
         if self.is_chief:
             curves = charts.side_by_side("Losses, averaged between log lines", charts.of_losses(history.losses))
             run_files.write_picture(model_dir, "loss", curves)
@@ -161,7 +166,10 @@ class Run:
             with run_files.timed(model_dir, "export"):
                 if self.whole is not self.host:
                     self.whole.load(self.host.values())
-                log.info("Export: %s", export.export_model(self.whole, step, model_dir, self.dataset))
+                log.info(
+                    "Export: %s",
+                    export.export_model(self.whole, step, model_dir, self.dataset, is_gated=self.request.is_gated),
+                )
         if result.has_pictures:
             log.info("Pictures: %s/%s", model_dir, run_files.PICTURES)
 

@@ -6,13 +6,16 @@ from pipeline import tasks
 from pipeline.artifacts.places import default_data_dir
 from pipeline.dataset import Dataset
 from pipeline.files import storage
+from pipeline.machines.tpus import Tpu
 from pipeline.schema import Schema
 
 LEAST_MEGABYTES_VERIFIED = 1024
 
 
-def open_dataset(config: Config, data_dir: str | None, trained_on: Schema | None = None) -> Dataset:
-    dataset = Dataset.open(data_dir) if data_dir else _prepare(config)
+def open_dataset(
+    config: Config, data_dir: str | None, trained_on: Schema | None = None, tpu: Tpu | None = None
+) -> Dataset:
+    dataset = Dataset.open(data_dir) if data_dir else _prepare(config, tpu)
     found = dataset.schema
     needed = trained_on or tasks.schema_like(found, config.data)
     if found != needed:
@@ -32,7 +35,7 @@ def _describe_classes(schema: Schema) -> str:
     return f"the classes {schema.classes}{colours}{ignored}"
 
 
-def _prepare(config: Config) -> Dataset:
+def _prepare(config: Config, tpu: Tpu | None) -> Dataset:
     from pipeline.preparation import build
     from pipeline.sources.source import locate
 
@@ -41,4 +44,4 @@ def _prepare(config: Config) -> Dataset:
     existing, wanted = Dataset.find(data_dir), build.fingerprint(source, config)
     if existing and existing.manifest.get("fingerprint") != wanted:  # Another run may still need that one.
         data_dir = f"{data_dir}-{wanted[:12]}"
-    return build.prepare(config, data_dir, source=source)
+    return build.prepare(config, data_dir, source=source, tpu=tpu)

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from configs.errors import InputError, flag
 from configs.schema import Export, check_divides, check_has_model
-from pipeline.artifacts import exports, leases, places, run_definition, run_files
+from pipeline.artifacts import exports, leases, places, resolved_config, run_definition, run_files
 from pipeline.artifacts.saved_run import SavedRun, checkpoint_steps, chosen_step
-from pipeline.console.command import log
+from pipeline.console import processes
+from pipeline.console.command import is_verbose, log
 from pipeline.dataset import Dataset
 from pipeline.files import locks, storage
 from pipeline.machines import cluster
-from pipeline.machines.tpus import find_tpu
+from pipeline.machines.tpus import Tpu, find_tpu
 from trainer.kernels import runtime
 from trainer.running import training_data
 from trainer.running.request import Request
@@ -45,9 +46,11 @@ def _train_or_evaluate(request: Request) -> None:
     if is_chief:
         storage.check_writable(request.model_dir)
         places.check_may_hold_a_run(request.model_dir)
-    dataset = _open_dataset(request)
+    dataset = _open_dataset(request, tpu)
     split = request.split or dataset.evaluation_split
     dataset.shards(split)
+    if tpu and not obstacle and request.engine != "strategy" and config.model.has_frozen_features:
+        _compute_features_apart(request, dataset, split)
 
     with contextlib.ExitStack() as stack:
 
@@ -67,6 +70,8 @@ def _train_or_evaluate(request: Request) -> None:
 
         engine = create_engine("strategy" if obstacle else request.engine, tpu, config, request.model_dir)
         run = Run(request, dataset, split, engine, is_chief)
+        if request.features_only:
+            return
         if request.trains:
             train = run.train if request.thresholds is None else run.train_as_trial
             train(lambda: early_check or claim_model_dir())
@@ -76,9 +81,18 @@ def _train_or_evaluate(request: Request) -> None:
             run.evaluate(and_export=request.mode == "all")
 
 
-def _open_dataset(request: Request) -> Dataset:
+def _compute_features_apart(request: Request, dataset: Dataset, split: str) -> None:
+    """TPUEstimator cannot share a process with the TPUStrategy that computes them."""
+    given = {"mode": request.mode, "data_dir": dataset.folder, "model_dir": request.model_dir, "tpu": request.tpu}
+    given |= {"split": split, "warm_start": request.warm_start, "verbose": str(is_verbose())}
+    flags = [f"--{name}={value}" for name, value in given.items() if value]
+    with resolved_config.written(request.config) as config_flag:
+        processes.run_module("trainer.task", [*flags, config_flag, "--use_tpu", "--engine=strategy", "--features_only"])
+
+
+def _open_dataset(request: Request, tpu: Tpu | None = None) -> Dataset:
     saved = request.saved
-    dataset = training_data.open_dataset(request.config, request.data_dir, saved.schema if saved else None)
+    dataset = training_data.open_dataset(request.config, request.data_dir, saved.schema if saved else None, tpu)
     if saved and request.trains and dataset.content_digest != saved.data_digest:
         raise InputError(
             f"{request.model_dir} was trained on other data: data_dir was {saved.data_dir}, and {dataset.folder} "

@@ -32,7 +32,7 @@ def predict(
     inference.check_min_score(options.min_score, schema)
     shared = storage.join(progress.folder(output_dir), "work")
     with _own_progress(output_dir) as check_owner, storage.scratch_folder(shared) as scratch:
-        workers = Workers(beam_options, scratch, shared, "--output_dir", predicts=True)
+        workers = Workers(beam_options, scratch, shared, "--output_dir")
         files = input_files.of_any_source(source, output_dir, config, schema, scratch)
         sizes, calls = _plan(files, export_folder, schema, options, workers)
         del files  # A long list is gone before the model loads.
@@ -44,7 +44,7 @@ def predict(
             log.info("%s of them were predicted before.", f"{total - left:,}")
         with _shown_progress(output_dir, pending, total):
             # One worker, since TensorFlow spreads each batch over the cores itself.
-            workers.run([*calls.values()], is_large=left >= BEAM_FROM_FILES, threads=1)
+            workers.run([*calls.values()], is_large=left >= BEAM_FROM_FILES, threads=1, needs_tensorflow=True)
         check_owner()
         whole = prediction.gather((progress.read(output_dir, key) for key in sizes), output_dir)
         if "boxes" in exports.outputs(export_folder, schema):

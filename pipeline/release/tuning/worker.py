@@ -41,7 +41,9 @@ class _Worker:
     def __init__(self, request: RunRequest, ranges: space.Space, wanted: int, stack: contextlib.ExitStack) -> None:
         self._request, self._space, self._wanted, self._stack = request, ranges, wanted, stack
         root, config = request.root, request.config
-        self._dataset = prepare_in_root(root, config, stack, is_shared=True)[0].seen_by(config.model)
+        self._dataset = prepare_in_root(root, config, stack, tpu=self._request.tpu, is_shared=True)[0].seen_by(
+            config.model
+        )
         if "val" not in self._dataset.splits:
             raise InputError(
                 "Only val may choose settings, and this data has none. Add a val folder, "
@@ -149,7 +151,9 @@ class _Worker:
         base = self._request.config
         if config.data == base.data and bool(config.model.fold_count) == bool(base.model.fold_count):
             return self._dataset
-        dataset = prepare_in_root(self._request.root, config, self._stack, is_shared=True)[0].seen_by(config.model)
+        dataset = prepare_in_root(self._request.root, config, self._stack, tpu=self._request.tpu, is_shared=True)[
+            0
+        ].seen_by(config.model)
         if _val_digest(dataset) != _val_digest(self._dataset):
             keys = ", ".join(key for key in self._space if key.startswith("data."))
             raise InputError(

@@ -20,8 +20,9 @@ from trainer.evaluating.loaded_export import LoadedExport
 from trainer.evaluating.scores import tally
 from trainer.exporting.edge import litert
 from trainer.exporting.edge.latency import median_milliseconds
-from trainer.exporting.export_check import difference, full_precision
+from trainer.exporting.export_check import difference
 from trainer.inputs import batches
+from trainer.kernels.runtime import full_precision
 from trainer.learning.built_model import BuiltModel
 from trainer.model import Arrays
 
