@@ -3,7 +3,6 @@
 python -m pipeline.prepare --config=C [--source=S] [--data_dir=DIR] [Beam's own flags]
 """
 
-import gc
 import sys
 from collections.abc import Sequence
 
@@ -27,7 +26,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare(values: flags.FlagValues, beam_flags: list[str]) -> None:
-    gc.set_threshold(50_000)  # Python's 700 spends a fifth of a repeated run looking through the list of files.
     config = choosing.config_from(values)
     options = workers.options_from(beam_flags, values)
 

@@ -16,6 +16,7 @@ with warnings.catch_warnings():  # The YAML library adds filters as it loads.
     from pipeline.fields import Text
     from pipeline.files import storage
     from pipeline.formats import images
+    from pipeline.machines.allocator import long_lived
     from trainer.kernels.runtime import load_tensorflow
     from trainer.serving import inference
 
@@ -28,8 +29,8 @@ Input: TypeAlias = str | os.PathLike[str] | Image.Image | np.ndarray
 def load(path: str | os.PathLike[str]) -> "Predictor":
     """The model of a root (the version that it serves), of a run, or of an export. Raises InputError if none is."""
     folder = places.find_export(os.fspath(path))
-    load_tensorflow(as_guest=True)
-    with warnings.catch_warnings():  # TensorFlow loads parts of itself on first use, and they add filters.
+    with warnings.catch_warnings(), long_lived():  # Parts of TensorFlow load on first use, and add filters.
+        load_tensorflow(as_guest=True)
         from trainer.evaluating.loaded_export import loaded
 
         with loaded(folder) as export:

@@ -10,13 +10,13 @@ import runpy
 import sys
 
 from pipeline.console import command
-from pipeline.machines.allocator import kept_for_good
+from pipeline.machines.allocator import long_lived
 from trainer.kernels.runtime import load_tensorflow
 
 
 def _import(*_: object) -> None:
     load_tensorflow()
-    with kept_for_good():
+    with long_lived(freezes=True):
         importlib.import_module("trainer.running.training")
 
 

@@ -14,13 +14,13 @@ from pipeline.files import content_cache
 from pipeline.files.content_cache import Cache, Table
 from pipeline.machines.capacity import usable_cores
 from pipeline.preparation import converting
-from pipeline.preparation.workers import Workers
+from pipeline.preparation.workers import BEAM_FROM_FILES, Workers
 from pipeline.sources.items import BLOCK_BYTES, Contents, FileExample, Rejection
 from pipeline.tasks.base import Task
 
 CACHE_NAME = "images"
 MOST_FILES_A_CALL = 256
-BEAM_FROM_BYTES = 16 * 2**20  # Of new pixels. Less is done before Beam has started.
+BEAM_FROM_BYTES = 16 * 2**20  # Of arrays.
 # Codecs, hashes and file I/O release the GIL, so threads fill the cores with no start-up cost.
 # A process takes seconds to import Beam, which only a long job earns back.
 PROCESSES_FROM_FILES = 20_000
@@ -57,7 +57,7 @@ def load_files(examples: list[FileExample], task: Task, config: Config, cache: C
         files = iter(workers.reachable([file for example in chunk for file in example.files]))
         chunk = [example._replace(files=tuple(next(files) for _ in example.files)) for example in chunk]
         calls.append(workers.submit(converting.convert_files, chunk, task, config, cache))
-    is_large, is_long = len(new) * example_bytes >= BEAM_FROM_BYTES, len(new) >= PROCESSES_FROM_FILES
+    is_large, is_long = len(new) >= BEAM_FROM_FILES, len(new) >= PROCESSES_FROM_FILES
     results = workers.run(calls, is_large=is_large, threads=usable_cores(), wants_processes=is_long)
     rejected = [rejection for own in results for rejection in own]
     if calls:

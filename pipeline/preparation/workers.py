@@ -16,6 +16,7 @@ from pipeline.machines.tpus import Tpu
 from pipeline.sources.items import SourceFile
 
 TRANSFERS = 16
+BEAM_FROM_FILES = 2000  # Beam takes seconds to import and start, and on one machine it earns none back.
 
 
 def options_from(beam_flags: Sequence[str], own_flags: Iterable[str]) -> Any:

@@ -22,9 +22,13 @@ def features(published: Published, pixels: Any, thaw: Thaw) -> Features:
     embedding.trainable = thaw.trains_stem()
     tokens = [embedding(Standardize(published)(pixels))]
     count = published.count("num_hidden_layers", 12)
-    for index in range(count):
-        block = Block(published, f"encoder.layer.{index}")
+    blocks = [Block(published, f"encoder.layer.{index}") for index in range(count)]
+    # Frozen blocks differ only in their weights. With one trace for all, a graph builds, saves and loads much sooner.
+    shared = tf.function(blocks[0].transform, autograph=False)
+    for index, block in enumerate(blocks):
         block.trainable = thaw.trains_block(index, count)
+        if not block.trainable:
+            block.transform = functools.partial(shared)  # type: ignore[method-assign]
         tokens.append(block(tokens[-1]))
     norm = LastNorm(published)
     norm.trainable = thaw.trains_block(count - 1, count)
@@ -154,55 +158,60 @@ class Block(Part):
         self.heads, self.is_gated = published.count("num_attention_heads", 12), bool(settings.get("use_swiglu_ffn"))
         published.require(width % self.heads == 0, f"{self.heads} heads don't divide its width of {width}")
         published.require(self.is_gated or settings.get("hidden_act", "gelu") == "gelu", "its activation is not GELU")
-        self.attention_norm = self.new_norm("attention_norm", f"{prefix}.norm1")
         keys = [f"{prefix}.attention.attention.{name}" for name in ("query", "key", "value")]
-        self.attention_in = self.new_dense("attention_in", keys, width, width, settings.get("qkv_bias", True))
-        self.attention_out = self.new_dense("attention_out", [f"{prefix}.attention.output.dense"], width, width)
-        self.attention_scale = self.new_vector("attention_scale", f"{prefix}.layer_scale1.lambda1")
+        self.attention = (
+            self.new_norm("attention_norm", f"{prefix}.norm1"),
+            self.new_dense("attention_in", keys, width, width, settings.get("qkv_bias", True)),
+            self.new_dense("attention_out", [f"{prefix}.attention.output.dense"], width, width),
+            self.new_vector("attention_scale", f"{prefix}.layer_scale1.lambda1"),
+        )
         first, second = (
             f"{prefix}.mlp.{n}" for n in (("weights_in", "weights_out") if self.is_gated else ("fc1", "fc2"))
         )
         hidden = published.shape(f"{second}.weight", rank=2)[1]
-        self.mlp_norm = self.new_norm("mlp_norm", f"{prefix}.norm2")
-        self.mlp_in = self.new_dense("mlp_in", [first], width, 2 * hidden if self.is_gated else hidden)
-        self.mlp_out = self.new_dense("mlp_out", [second], hidden, width)
-        self.mlp_scale = self.new_vector("mlp_scale", f"{prefix}.layer_scale2.lambda1")
+        self.mlp = (
+            self.new_norm("mlp_norm", f"{prefix}.norm2"),
+            self.new_dense("mlp_in", [first], width, 2 * hidden if self.is_gated else hidden),
+            self.new_dense("mlp_out", [second], hidden, width),
+            self.new_vector("mlp_scale", f"{prefix}.layer_scale2.lambda1"),
+        )
 
     def call(self, tokens: tf.Tensor) -> tf.Tensor:
+        return self.transform(tokens, _read(self.attention), _read(self.mlp))
+
+    def transform(self, tokens: tf.Tensor, attention: Any, mlp: Any) -> tf.Tensor:
         count = tokens.shape[1]
         rows = tf.reshape(tokens, (-1, self.width))  # One large product is faster than one for each image.
-        attended = self._attend(self.normalize(rows, *self.attention_norm), count)
-        rows += tf.cast(self.dense(attended, *self.attention_out), tf.float32) * self.attention_scale
-        rows += self._gated_mlp(rows) if self.is_gated else self._mlp(rows)
+        rows += self._attend(rows, count, *attention)
+        rows += (self._gated_mlp if self.is_gated else self._mlp)(rows, *mlp)
         return tf.reshape(rows, (-1, count, self.width))
 
-    def _attend(self, rows: tf.Tensor, count: int) -> tf.Tensor:
+    def _attend(self, rows: tf.Tensor, count: int, norm: Any, first: Any, last: Any, scale: tf.Tensor) -> tf.Tensor:
         depth = self.width // self.heads
-        together = tf.reshape(self.dense(rows, *self.attention_in), (-1, count, 3 * self.heads, depth))
+        together = tf.reshape(self.dense(self.normalize(rows, *norm), *first), (-1, count, 3 * self.heads, depth))
         query, key, value = tf.split(tf.transpose(together, (0, 2, 1, 3)), 3, axis=1)  # [batch, head, token, depth]
         scores = tf.matmul(query * depth**-0.5, key, transpose_b=True)
         mixed = tf.matmul(self.narrowed(tf.nn.softmax(tf.cast(scores, tf.float32))), value)
-        return tf.reshape(tf.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))
+        joined = tf.reshape(tf.transpose(mixed, (0, 2, 1, 3)), (-1, self.width))
+        return tf.cast(self.dense(joined, *last), tf.float32) * scale
 
-    def _mlp(self, rows: tf.Tensor) -> tf.Tensor:
+    def _mlp(self, rows: tf.Tensor, norm: Any, first: Any, last: Any, scale: tf.Tensor) -> tf.Tensor:
         """GELU(x) = c u (1 + erf u), with u = c x. Short vectors take both factors c, which spares two long passes.
 
         tf.nn.gelu uses Erfc, which ONNX's converter lacks, and oneDNN's fused GELU is slower with AVX2.
         """
-        c, (gamma, beta), (kernel, bias), (out_kernel, out_bias) = (
-            math.sqrt(0.5),
-            self.mlp_norm,
-            self.mlp_in,
-            self.mlp_out,
-        )
-        u = self.dense(self.normalize(rows, gamma * c, beta * c), kernel, bias * c)
-        return tf.cast(self.dense(u * (1 + tf.math.erf(u)), out_kernel, out_bias / c), tf.float32) * (
-            self.mlp_scale * c
-        )
+        c = math.sqrt(0.5)
+        u = self.dense(self.normalize(rows, norm[0] * c, norm[1] * c), first[0], first[1] * c)
+        return tf.cast(self.dense(u * (1 + tf.math.erf(u)), last[0], last[1] / c), tf.float32) * (scale * c)
 
-    def _gated_mlp(self, rows: tf.Tensor) -> tf.Tensor:
-        gate, value = tf.split(self.dense(self.normalize(rows, *self.mlp_norm), *self.mlp_in), 2, axis=1)
-        return tf.cast(self.dense(gate * tf.sigmoid(gate) * value, *self.mlp_out), tf.float32) * self.mlp_scale
+    def _gated_mlp(self, rows: tf.Tensor, norm: Any, first: Any, last: Any, scale: tf.Tensor) -> tf.Tensor:
+        gate, value = tf.split(self.dense(self.normalize(rows, *norm), *first), 2, axis=1)
+        return tf.cast(self.dense(gate * tf.sigmoid(gate) * value, *last), tf.float32) * scale
+
+
+def _read(weights: Any) -> Any:
+    """As tensors in plain tuples, or each block's variables would cause a trace of their own."""
+    return tuple(map(_read, weights)) if isinstance(weights, tuple) else tf.convert_to_tensor(weights)
 
 
 class LastNorm(Part):

@@ -14,6 +14,7 @@ from configs.schema import Config
 from pipeline import tasks
 from pipeline.artifacts import exports
 from pipeline.fields import FieldKind
+from pipeline.machines.allocator import long_lived
 from pipeline.schema import Schema
 from pipeline.tasks.base import Task
 from trainer.model import Arrays, output_fields
@@ -51,7 +52,10 @@ def loaded(folder: str) -> Iterator[LoadedExport]:
             raise InputError(f"{folder} was not exported by Shardline: it has no {exports.DESCRIPTION}.")
         try:
             known = description["step"], Schema.from_json(description["schema"]), build_config(description["config"])
-            export = LoadedExport(folder, scratch, *known, tf.saved_model.load(scratch), description.get("outputs", {}))
+            with long_lived():
+                export = LoadedExport(
+                    folder, scratch, *known, tf.saved_model.load(scratch), description.get("outputs", {})
+                )
         except (KeyError, OSError, ValueError, IndexError, tf.errors.OpError) as error:
             raise InputError(f"The export {folder} does not load ({error}). {exports.HINT}") from None
         yield export

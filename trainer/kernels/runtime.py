@@ -15,7 +15,7 @@ from configs.errors import InputError
 from pipeline.console.command import hidden_stderr, is_verbose
 from pipeline.formats.charts import import_matplotlib
 from pipeline.machines import cluster
-from pipeline.machines.allocator import keep_freed_memory, kept_for_good
+from pipeline.machines.allocator import keep_freed_memory, long_lived
 from pipeline.machines.tpus import ESTIMATOR_GENERATIONS, Tpu
 
 
@@ -55,7 +55,7 @@ def load_tensorflow(tpu: Tpu | None = None, *, as_guest: bool = False) -> Any:
             return _import_tensorflow()
     _set_variables(tpu)
     keep_freed_memory()
-    with hidden_stderr(), contextlib.nullcontext() if "tensorflow" in sys.modules else kept_for_good():
+    with hidden_stderr(), long_lived(freezes="tensorflow" not in sys.modules):
         tf = _import_tensorflow()
     if not is_verbose():
         tf.get_logger().setLevel("CRITICAL")

@@ -4,7 +4,6 @@ It compares texture at several scales and ignores where it is, so unlike L1 it p
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -37,9 +36,8 @@ class PatchDistance:
 
     def result(self) -> float:
         """The mean over levels, each in units of the targets' deviation at that level."""
-        with ThreadPoolExecutor(2) as pool:  # Sorting is most of the work, and NumPy gives it one core.
-            levels = (pool.map(np.sort, projections) for projections in self._projections(DIRECTIONS))
-            return float(np.mean([np.abs(predicted - real).mean() for predicted, real in levels]))
+        levels = map(_sorted, self._projections(DIRECTIONS))
+        return float(np.mean([np.abs(predicted - real).mean() for predicted, real in levels]))
 
     def interval(self, result: float) -> intervals.Interval | None:
         """From how the distance changes without each of a few groups of examples. A few directions tell that."""
@@ -65,6 +63,13 @@ class PatchDistance:
             directions = np.random.RandomState(0).normal(size=(count, patches.shape[2])).astype(np.float32)
             directions /= np.linalg.norm(directions, axis=1, keepdims=True)
             yield directions @ patches.transpose(0, 2, 1)
+
+
+def _sorted(projections: np.ndarray) -> np.ndarray:
+    """Rounded to 16 bits, for which NumPy has a radix sort that is many times faster."""
+    unit = max(np.abs(projections).max(), 1e-30) / np.iinfo(np.int16).max
+    with np.errstate(invalid="ignore"):  # Then `unit` is not finite, and neither is the result.
+        return np.sort(np.rint(projections / unit).astype(np.int16), kind="stable") * np.float32(unit)
 
 
 def laplacian_pyramid(images: np.ndarray) -> list[np.ndarray]:

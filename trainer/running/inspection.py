@@ -10,6 +10,7 @@ import functools
 import json
 import posixpath
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,9 @@ from pipeline.files import storage
 from pipeline.files.content_cache import Cache
 from pipeline.preparation import profiling
 from pipeline.schema import Schema
-from trainer.kernels.runtime import load_tensorflow
+from trainer.kernels.runtime import full_precision, load_tensorflow
 
-EXAMPLES = 4
+EXAMPLES = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -69,10 +70,12 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
         except InputError:
             Path(values.output).write_text(json.dumps({"corruption": "it does not load"}))
             return
-        result: dict[str, Any] = {
-            "signatures": sorted(candidate.saved_model.signatures),
-            "mismatches": export_check.mismatches(candidate.saved_model, built, inputs),
-        }
+        result: dict[str, Any] = {"signatures": sorted(candidate.saved_model.signatures)}
+        stack.enter_context(full_precision())
+        stack.callback((pool := ThreadPoolExecutor(2)).shutdown, wait=False)
+        mismatches = pool.submit(export_check.mismatches, candidate.saved_model, built, inputs)
+        if built.is_tiled:  # Two large images at once would double the memory.
+            mismatches.result()
 
         def predictor(folder: str, schema: Schema, predict: Any, **inputs: Any) -> predictions.Predictor:
             recipe = [exports.content_digest(folder), pixel_recipe(dataset.schema), sorted(host.task.compared_outputs)]
@@ -81,7 +84,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             return predictions.Predictor(schema, cache, predict, **inputs)
 
         if weights and isinstance(built.model, FrozenFeatureModel) and not built.is_tiled:
-            # The export has been seen to match its checkpoint, so the head answers for it, and no backbone runs.
+            # The export passes only if it matches its checkpoint, so the head answers for it, and no backbone runs.
             splits = [name for name in dataset.splits if name in ("train", split)]
             features = open_features(built.model, dataset, splits, weights, values.model_dir, judged={split})
             host = BuiltModel(config, features.schema)
@@ -95,7 +98,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             own = predictor(values.export_dir, saved.schema, candidate.serve)
         result |= {"ranking_metric": host.ranking_metric, "higher_is_better": host.model.higher_is_better}
         result["lacks_val"] = len(dataset.splits) == 1 and not host.task.is_exhaustive and config.data.val_fraction != 0
-        own_profile = _kept_profile(built.model, dataset, features, values.model_dir, saved.warm_start)
+        own_profile = pool.submit(_kept_profile, built.model, dataset, features, values.model_dir, saved.warm_start)
         if values.served_dir:
             profile = values.served_profile and profiles.Profile.load(values.served_profile)
             seen = None
@@ -105,7 +108,7 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             if profile:
                 seen = np.setdiff1d(profiling.seen_rows(profile, dataset, split), np.array(list(known), int))
                 if saved.warm_start and not dataset.is_cross_validated:  # The folds' heads start cold.
-                    seen = np.union1d(seen, profiling.seen_rows(own_profile, dataset, split))
+                    seen = np.union1d(seen, profiling.seen_rows(own_profile.result(), dataset, split))
             originals = np.load(values.served_inputs, mmap_mode="r") if values.served_inputs else None
             export = functools.cache(lambda: stack.enter_context(loaded(values.served_dir)))
             try:
@@ -119,6 +122,8 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
                 result["comparison"] = found | {"version": posixpath.basename(values.served_dir)}
             except (predictions.IncomparableError, InputError) as error:
                 result["comparison"] = {"obstacle": str(error)}
+        result["mismatches"] = mismatches.result()
+        own_profile.result()
     Path(values.output).write_text(json.dumps(result))
 
 

@@ -15,13 +15,12 @@ from pipeline.console.command import log
 from pipeline.fields import drawn
 from pipeline.files import locks, storage
 from pipeline.preparation import drift, profiling
-from pipeline.preparation.workers import Workers
+from pipeline.preparation.workers import BEAM_FROM_FILES, Workers
 from pipeline.schema import Schema
 from pipeline.sources.items import SourceFile
 from trainer.reporting.counting import counting
 from trainer.serving import chunks, inference, input_files, output_files, prediction, progress
 
-BEAM_FROM_FILES = 2000  # Beam takes seconds to import and start, and on one machine it earns none back.
 POLL_SECONDS, BUCKET_POLL_SECONDS = 1, 15
 
 
