@@ -73,6 +73,11 @@ def predict(row: str, root: str, source: str, count: int) -> Rows:
     return {row: {RATE: count / measured[SECONDS], SECONDS: measured[SECONDS], MEMORY: measured[MEMORY]}}
 
 
+def first_prediction(row: str, root: str, file: str) -> Rows:
+    code = "import sys, shardline; shardline.load(sys.argv[1]).predict(sys.argv[2])"
+    return {row: timed_program("The prediction", [sys.executable, "-c", code, root, file])}
+
+
 def bare_model(row: str, root: str, batch_size: int, seconds: float) -> Rows:
     """The export on one batch in memory, once it is loaded and warm."""
     load_tensorflow()

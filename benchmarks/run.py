@@ -44,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "other_python", None, "A Python with the other TensorFlow stack, to time beside this one.", values
     )
     flags.DEFINE_string("anomalib_python", None, "A Python with anomalib, for `anomalies`.", values)
+    flags.DEFINE_bool("torch_compile", False, "Also time torch.compile, which takes minutes to start.", values)
     usage = f"{__doc__}\nNames: {', '.join(BENCHMARKS)}. Default: all.\n"
     return command.run_command(_run, values, arguments, usage=usage, keep_unknown=True)
 
@@ -57,7 +58,10 @@ def _run(values: flags.FlagValues, names: list[str]) -> None:
         raise InputError(f"--other_python={values.other_python} does not run. Name the python in another environment.")
     folder = os.path.abspath(values.output_dir)
     pythons = values.other_python, values.anomalib_python
-    bench, machine = Bench(folder, values.sources_dir, values.scale, values.use_tpu, *pythons), _machine()
+    bench, machine = (
+        Bench(folder, values.sources_dir, values.scale, values.use_tpu, *pythons, values.torch_compile),
+        _machine(),
+    )
     for name in names or BENCHMARKS:
         benchmark = BENCHMARKS[name](bench)
         samples, problems = _measure(benchmark, values.rounds)

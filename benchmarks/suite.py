@@ -26,6 +26,7 @@ STEPS = {
     "facades": ((3, 10), (3, 10)),
     "facades_sharp": ((4, 16), (4, 16)),
     "masks": ((4, 24), (4, 24)),
+    "detection": ((8, 48), (8, 48)),
 }
 SETTINGS = {"masks": ("data.ignore_label=11", "data.size=[336,448]")}
 PYTORCH = "PyTorch eager"
@@ -45,6 +46,7 @@ class Bench:
     use_tpu: bool
     other_python: str | None = None
     anomalib_python: str | None = None
+    compiles_peer: bool = False
 
     def source(self, preset: str) -> str | None:
         """A local copy of the preset's public source, or None to download it."""
@@ -54,6 +56,7 @@ class Bench:
     @functools.cache  # noqa: B019
     def data_dir(self, preset: str) -> str:
         source = self._part_of_camvid() if preset == "masks" else self.source(preset)
+        source = self.folder_of("bccd") if preset == "detection" else source
         overrides = [*SETTINGS.get(preset, ()), *([f"data.source={source}"] if source else [])]
         return build.prepare(load_config(preset, overrides), f"{self.work_dir}/data/{preset}").folder
 
@@ -122,7 +125,7 @@ def _steps(preset: str, bench: Bench) -> Benchmark:
     common = {"preset": preset, "data_dir": bench.data_dir(preset), "use_tpu": bench.use_tpu, **theirs}
     can_be_last = formats and preset != "facades_sharp"  # torch.compile fails on that one with channels_last.
     compiled: dict[str, object] = {"compiled": True, "memory_format": "channels_last" if can_be_last else "contiguous"}
-    for row, options in {**peers, "torch.compile": compiled}.items():
+    for row, options in (peers | ({"torch.compile": compiled} if bench.compiles_peer else {})).items():
         trials.append(Trial("torch_peer:steps", {"row": row, **common, **options}, bench.torch))
     return Benchmark(f"A training step of {preset}", trials, PYTORCH)
 
@@ -247,7 +250,12 @@ def _photos_scale(bench: Bench) -> Benchmark:
 
 
 def _siblings(bench: Bench) -> Benchmark:
-    return Benchmark("Finding siblings", [Trial("verdicts:sibling_search", {"count": n}) for n in (2000, 20_000)])
+    return Benchmark("Finding siblings", [Trial("verdicts:sibling_search", {"count": n}) for n in (20_000, 200_000)])
+
+
+def _cross_validation(bench: Bench) -> Benchmark:
+    trials = [Trial("verdicts:cross_validation", {"count": count}) for count in (20_000, 200_000)]
+    return Benchmark("Training and cross-validating photos on synthetic features", trials)
 
 
 def _suspects(bench: Bench) -> Benchmark:
@@ -298,6 +306,14 @@ def _prediction(bench: Bench) -> Benchmark:
     return Benchmark("Predicting the flowers with photos", trials, "the bare model")
 
 
+def _first_prediction(bench: Bench) -> Benchmark:
+    root = bench.served("photos", source := bench.folder_of("flowers"))
+    trial = Trial(
+        "commands:first_prediction", {"row": "Shardline", "root": root, "file": str(next(Path(source).rglob("*.jpg")))}
+    )
+    return Benchmark("From `import shardline` to one prediction of photos", [trial, *bench.on_other_stack(trial)])
+
+
 def _prediction_scale(bench: Bench) -> Benchmark:
     """With a small model, so that all else shows."""
     root = bench.served(
@@ -316,6 +332,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     "rerun": _rerun,
     "photos_scale": _photos_scale,
     "siblings": _siblings,
+    "cross_validation": _cross_validation,
     "suspects": _suspects,
     "labelling": _labelling,
     "anomalies": _anomalies,
@@ -334,5 +351,6 @@ BENCHMARKS: dict[str, Callable[[Bench], Benchmark]] = {
     "prepare_mnist": _prepare_mnist,
     "prepare_scale": _prepare_scale,
     "prediction": _prediction,
+    "first_prediction": _first_prediction,
     "prediction_scale": _prediction_scale,
 }

@@ -11,7 +11,7 @@ Batch = dict[str, Any]
 RARE_SHARE = 0.002
 
 
-def _units(depth: int, *convolutions: tuple[int, int, int]) -> Any:
+def units(depth: int, *convolutions: tuple[int, int, int]) -> Any:
     layers = []
     for filters, side, stride in convolutions:
         convolution = nn.Conv2d(depth, filters, side, stride, (side - 1) // 2, bias=False)
@@ -26,11 +26,11 @@ class Masks(nn.Module):
         self.settings, self.class_count = settings, class_count
         width, thin = settings.width, settings.width // 2
         self.head = nn.Conv2d(width + thin, 4 * class_count, 1)
-        self.cells, self.neighbours = _units(depth, (4 * width, 1, 1)), _units(4 * width, (4 * width, 3, 1))
-        self.corners, self.context = _units(4 * width, (8 * width, 1, 1)), _units(2 * width, (width, 3, 1))
-        self.half_pixels, self.quarter_pixels = _units(3, (thin, 4, 2)), _units(thin, (width, 4, 2))
-        self.at_quarter = _units(2 * width, (width, 3, 1), (width, 3, 1))
-        self.at_half = _units(width + thin, (thin, 3, 1))
+        self.cells, self.neighbours = units(depth, (4 * width, 1, 1)), units(4 * width, (4 * width, 3, 1))
+        self.corners, self.context = units(4 * width, (8 * width, 1, 1)), units(2 * width, (width, 3, 1))
+        self.half_pixels, self.quarter_pixels = units(3, (thin, 4, 2)), units(thin, (width, 4, 2))
+        self.at_quarter = units(2 * width, (width, 3, 1), (width, 3, 1))
+        self.at_half = units(width + thin, (thin, 3, 1))
 
     def groups(self) -> dict[str, tuple[str, list[Any]]]:
         filters = [weight for weight in self.parameters() if weight.ndim == 4 and weight is not self.head.weight]

@@ -8,20 +8,24 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from benchmarks.torch_detection import Detection
 from benchmarks.torch_masks import Masks
 from benchmarks.torch_sharp import Sharp
 from configs.schema import Config
+from pipeline.schema import Schema
 
 Batch = dict[str, Any]  # Images are [batch, channel, row, column], in 0-1.
 
-DINOV2_WIDTH, DINOV2_PATCH, CAMVID_CLASSES = 384, 14, 11
+DINOV2_WIDTH, DINOV2_PATCH, CAMVID_CLASSES, BCCD_CLASSES = 384, 14, 11, 3
 
 
 def build(config: Config) -> Any:
     if config.model.name == "sharp":
         return Sharp(config.model)
     if config.model.name == "masks":
-        return Masks(config.model, DINOV2_WIDTH, CAMVID_CLASSES)
+        return Masks(config.model, 3 * DINOV2_WIDTH, CAMVID_CLASSES)
+    if config.model.name == "detection":
+        return Detection(config.model, 3 * DINOV2_WIDTH, BCCD_CLASSES)
     classes = {"times_table": TimesTable, "autoencoder": Autoencoder, "convnet": ConvNet, "pix2pix": Pix2Pix}
     return classes[config.model.name](config.model, config)
 
@@ -132,15 +136,19 @@ def jitter(pair: Any, enlarge: float) -> Any:
     return cropped.flip(-1) if torch.rand(()) < 0.5 else cropped
 
 
-def mask_windows(config: Config, count: int) -> Batch:
-    """Random numbers in the shapes that the masks decoder learns from, already cut, which PyTorch is not timed for."""
-    cells = [round(config.model.window * side / DINOV2_PATCH) for side in config.data.height_width]  # type: ignore[attr-defined]
+def windows(model: Any, config: Config, schema: Schema, count: int) -> Batch:
+    """Random numbers in the shapes that a head on a grid learns from, already cut, which PyTorch is not timed for."""
+    cells = [round(config.model.window * side / DINOV2_PATCH) for side in schema.frame]  # type: ignore[attr-defined]
     pixels = [DINOV2_PATCH * side for side in cells]
-    return {
-        "features": torch.randn(count, DINOV2_WIDTH, *cells),
+    batch = {
+        "features": torch.randn(count, model.cells[0].in_channels, *cells),
         "image": torch.randn(count, 3, *pixels),
-        "mask": torch.randint(0, CAMVID_CLASSES + 1, (count, *pixels)),
     }
+    if "mask" in schema.fields:
+        return batch | {"mask": torch.randint(0, CAMVID_CLASSES + 1, (count, *pixels))}
+    starts = torch.rand(count, schema.fields["boxes"].shape[0], 2) * (min(pixels) - 60)
+    labels = torch.randint(0, BCCD_CLASSES, starts[..., :1].shape)
+    return batch | {"boxes": torch.cat([starts, starts + 60, labels, torch.ones_like(labels)], 2)}
 
 
 class Muon(torch.optim.Optimizer):

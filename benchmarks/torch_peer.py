@@ -24,6 +24,7 @@ from benchmarks.trial import (
 )
 from configs.loader import load_config
 from configs.schema import Config
+from pipeline.dataset import Dataset
 
 FORMATS = {"channels_last": torch.channels_last, "contiguous": torch.contiguous_format}
 
@@ -90,9 +91,9 @@ def _trainer(
     device = xla.device() if xla else torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.backends.cudnn.benchmark = True
     model = torch_models.build(config).to(device, memory_format=layout)
-    size, is_masks = _batch_size(config), config.model.name == "masks"
+    size, is_on_grid = _batch_size(config), config.model.has_frozen_features
     pool = (
-        {} if is_masks else {name: torch.from_numpy(array).to(device) for name, array in read_split(data_dir).items()}
+        {} if is_on_grid else {name: torch.from_numpy(array).to(device) for name, array in read_split(data_dir).items()}
     )
     total = len(next(iter(pool.values()), ()))
     updates = []
@@ -124,8 +125,8 @@ def _trainer(
         )
 
     whole = {name: floats(name, values) for name, values in pool.items()} if size == total else None
-    if is_masks:
-        windows = torch_models.mask_windows(config, size).items()
+    if is_on_grid:
+        windows = torch_models.windows(model, config, Dataset.open(data_dir).schema, size).items()
         whole = {name: x.to(device, memory_format=layout) if x.ndim == 4 else x.to(device) for name, x in windows}
 
     def next_batch() -> dict[str, Any]:

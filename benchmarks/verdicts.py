@@ -1,30 +1,67 @@
-"""How long the search for siblings takes, and how well the suspects find labels that were changed on purpose."""
+"""What grouping and cross-validation cost, and how well the suspects find labels that were changed on purpose."""
 
 import csv
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.commands import timed
-from benchmarks.trial import Rows
-from pipeline.artifacts import places
+from benchmarks.trial import MEMORY, SECONDS, Rows, peak_megabytes
+from pipeline.artifacts import evaluations, places, run_files
+from pipeline.formats import records
 from pipeline.preparation import embedding, siblings
+from trainer import task
+from trainer.kernels.runtime import load_tensorflow
 
 PLANTED_SHARE, SEEDS = 0.05, 4
-VIEWS = 4
+VIEWS, CLASSES, FEATURE_WIDTH = 4, 10, 6144
 
 
 def sibling_search(count: int) -> Rows:
     """On random features, with four views of each thing."""
-    generator, things = np.random.default_rng(0), np.arange(count) // VIEWS
-    own, shared = (generator.standard_normal((rows, embedding.WIDTH), np.float32) for rows in (count, count // VIEWS))
-    began = time.perf_counter()
-    groups, _ = siblings.find(siblings.of_features(shared[things] + own / 2), things % 10)
-    found = 100 * float(np.mean(groups == things * VIEWS))
-    return {f"{count:,} images": {"seconds": time.perf_counter() - began, "% in the right group": found}}
+    generator, features = np.random.default_rng(0), np.empty((count, embedding.WIDTH), np.float16)
+    for views in features.reshape(-1, VIEWS, embedding.WIDTH):
+        views[:] = generator.standard_normal(embedding.WIDTH) + generator.standard_normal(views.shape) / 2
+    began, things = time.perf_counter(), np.arange(count) // VIEWS
+    groups, _ = siblings.find(siblings.of_features(features), things % CLASSES)
+    measured = {SECONDS: time.perf_counter() - began, MEMORY: peak_megabytes()}
+    return {f"{count:,} images": measured | {"% in the right group": 100 * float(np.mean(groups == things * VIEWS))}}
+
+
+def cross_validation(count: int) -> Rows:
+    """The real trainer for two epochs, with a random vector around its class's centre in place of each image's own."""
+    load_tensorflow()
+    from trainer.running.extraction import Extractor
+
+    generator = np.random.default_rng(0)
+    centres = generator.standard_normal((CLASSES, FEATURE_WIDTH), np.float32) / 10
+
+    def vectors(_: object, payloads: Iterator[bytes], count: int) -> Iterator[bytes]:
+        for label in (records.decode_features(payload)["label"][0] for payload in payloads):
+            yield (centres[label] + generator.standard_normal(FEATURE_WIDTH, np.float32)).tobytes()
+
+    settings = ["data.size=32", "data.storage=raw", "data.siblings=none", "schedule.epochs=2", "schedule.least_steps=0"]
+    flags = ["--config=photos", *(f"--set={setting}" for setting in settings)]
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Extractor, "_rows", vectors):
+        images = generator.integers(0, 256, (count, 4, 4, 3), np.uint8)
+        np.savez(f"{folder}/source.npz", x_train=images, y_train=np.arange(count) % CLASSES)
+        timed("pipeline.prepare", [*flags, f"--source={folder}/source.npz", f"--data_dir={folder}/data"])
+        began = time.perf_counter()
+        if code := task.main([*flags, f"--data_dir={folder}/data", f"--model_dir={folder}/run"]):
+            raise SystemExit(code)
+        stages, evaluation = run_files.read_timings(f"{folder}/run"), evaluations.read(f"{folder}/run")
+        assert evaluation and evaluation.folds and evaluation.examples == count
+    measured = {
+        SECONDS: time.perf_counter() - began,
+        "training (s)": stages["train"],
+        "scoring (s)": stages["evaluate"],
+    }
+    return {f"{count:,} vectors": measured | {MEMORY: peak_megabytes()}}
 
 
 def planted_in_flowers(source: str) -> Rows:

@@ -24,6 +24,7 @@ from tests.support.commands import ENGINES, call, needs_estimator, run_here, tas
 from tests.support.pictures import encoded, picture, write
 from tests.support.tiny import assert_identical, state
 from tests.trainer.engines.test_tpu_estimator import assert_static_and_compilable, graph_of, on_tpu
+from trainer.engines import strategy
 from trainer.evaluating.loaded_export import loaded
 from trainer.exporting import export_check
 from trainer.exporting.edge import onnx_file
@@ -114,7 +115,16 @@ def test_each_engine_resumes_bit_identically_with_no_backbone_left(served, engin
 
 @needs_estimator
 def test_tpu_estimator_gets_a_static_graph(served, monkeypatch):
+    calls = run_here(monkeypatch)
+    monkeypatch.setattr(strategy, "local_strategy", on_replicas)
     assert_static_and_compilable(on_tpu(graph_of(monkeypatch, *training_flags(served, "run"), "--engine=estimator")))
+    assert bool(calls) == served.export.config.model.has_frozen_features  # Those need a process of their own.
+
+
+def on_replicas(tpu, cpu_replicas):
+    """In place of a TPUStrategy."""
+    assert tpu
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
 
 
 def test_onnx_answers_as_the_saved_model_does(served):

@@ -12,7 +12,7 @@ optimizers:
   main: {name: adam, learning_rate: 0.05, beta_2: 0.99}
 schedule:
   epochs: 20
-  least_steps: 300
+  least_steps: 150
   decay_share: 1
   shape: cosine
 train:

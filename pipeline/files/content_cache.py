@@ -96,7 +96,7 @@ def read(table: Table) -> list[bytes | None]:
     values: list[bytes | None] = [None] * len(table["pack"])
     packs, starts, lengths, crcs = (table[name].tolist() for name in ("pack", "start", "length", "crc"))
     spans: list[list[int]] = []
-    for row in sorted(range(len(packs)), key=lambda row: (packs[row], starts[row])):
+    for row in sorted(range(len(packs)), key=lambda row: (packs[row], starts[row], lengths[row])):  # Some are empty.
         last = spans[-1][-1] if spans else row
         if not spans or packs[last] != packs[row] or starts[row] - starts[last] - lengths[last] > GAP_BYTES:
             spans.append([])

@@ -5,6 +5,7 @@ import copy
 import importlib.util
 import io
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +36,8 @@ def parse_options(flags: Sequence[str], own_flags: Sequence[str] = ()) -> Pipeli
         if importlib.util.find_spec("distributed") is None:
             raise InputError("The Dask runner needs the dask extra. Run `pip install '.[dask]'` in the checkout.")
         importlib.import_module(DASK_RUNNER.rpartition(".")[0])  # Defines the --dask_* flags.
+        if not any(re.match("--dask_(npartitions|partition_size)", flag) for flag in flags):
+            flags = [*flags, "--dask_partition_size=1"]  # Or one worker would get 128 calls, and the others none.
     options = _parse([*flags, f"--runner={RUNNER_ALIASES[runner]}"] if runner in RUNNER_ALIASES else flags)
     parser = pipeline_options._BeamArgumentParser(allow_abbrev=False, conflict_handler="resolve")
     for group in PipelineOptions.__subclasses__():
@@ -93,7 +96,8 @@ def carry_out(
 ) -> None:
     """Calls `function` on each name. A worker that fails leaves its message at `failure_path`."""
     is_alone = runs_locally(options) and options.view_as(pipeline_options.DirectOptions).direct_num_workers == 1
-    pipeline | "Calls" >> beam.Create(names, reshuffle=not is_alone) | "Perform" >> beam.Map(function)
+    needs_shuffle = not is_alone and runner_name(options) != "dask"  # Dask deals out its partitions as they are.
+    pipeline | "Calls" >> beam.Create(names, reshuffle=needs_shuffle) | "Perform" >> beam.Map(function)
     storage.remove(failure_path)
     check_not_stopped()
     result = None

@@ -1,4 +1,5 @@
 import json
+import types
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ from configs.loader import load_config
 from tests.support.commands import call
 from tests.support.presets import shrunk
 from tests.support.schemas import schema_for
+from trainer import randomness
 from trainer.learning.built_model import BuiltModel
-from trainer.models import sharp
+from trainer.models import detection_losses, sharp
+from trainer.models.detection_head import BoxHead
 
 SMALL = {
     "times_table": [],
@@ -79,15 +82,43 @@ def test_pytorchs_masks_decoder_computes_the_same_loss():
 
     config, random = shrunk("masks", "model.dropout=0"), np.random.default_rng(0)
     ours = BuiltModel(config, schema_for(config.data.model_copy(update={"size": (48, 64)}), "abc"))
-    features, image = (random.normal(size=(2, *shape)).astype("f") for shape in (ours.model._grid_shape, (48, 64, 3)))
+    features, image = (
+        random.normal(size=(2, *shape)).astype("f")
+        for shape in ((*ours.model.grid.size, ours.model.depth), (48, 64, 3))
+    )
     mask, theirs = random.integers(0, 4, (2, 48, 64)), Masks(config.model, features.shape[3], 3)
-    values = made_in_order(ours, *ours.model._decoder.networks)
+    values = made_in_order(ours, *ours.model.head.networks)
     values = values[-2:] + values[:-2]
     for place in (0, 1, 8, 9, 10):  # The head's and the corners'.
         values[place] = by_channel(values[place], 2)
     hand_over(torch, theirs.parameters(), values)
-    expected = ours.model.pixel_losses(ours.model._decoder.scores(features, tf.constant(image), training=True), mask)
+    expected = ours.model.pixel_losses(ours.model.head.scores(features, tf.constant(image), training=True), mask)
     batch = {"features": features.transpose(0, 3, 1, 2), "image": image.transpose(0, 3, 1, 2), "mask": mask}
+    found = theirs({name: torch.from_numpy(value) for name, value in batch.items()})
+    assert found["loss"].item() == pytest.approx(float(expected["loss"]), rel=1e-4)
+
+
+@pytest.mark.full
+def test_pytorchs_detection_head_computes_the_same_loss(monkeypatch):
+    torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
+    from benchmarks.torch_detection import Detection
+
+    config, random = shrunk("detection", "model.dropout=0", "model.width=16"), np.random.default_rng(0)
+    head, theirs = BoxHead(5, 3, 2, 16, 0), Detection(config.model, 5, 2)
+    values = []
+    for weight in (weight for network in head.networks.values() for weight in network.trainable_weights):
+        weight.assign(value := random.normal(0, np.prod(weight.shape[:-1]) ** -0.5, weight.shape).astype("f"))
+        values.append(value.transpose(3, 2, 0, 1) if value.ndim == 4 else value)
+    values[18:21] = [by_channel(value, 2) for value in values[18:21]]  # The corners'.
+    hand_over(torch, theirs.parameters(), values)
+    features, image = (random.normal(size=(2, *shape)).astype("f") for shape in ((4, 6, 5), (56, 84, 3)))
+    truth = np.float32([[[5, 6, 40, 45, 0, 1], [42, 9, 80, 50, 1, 1]], [[20, 8, 63, 51, 1, 1], [0] * 6]])
+    monkeypatch.setattr(torch, "rand_like", lambda like: torch.full_like(like, 0.5))
+    middle = types.SimpleNamespace(uniform=lambda shape, low=0, high=1: tf.fill((2, *shape), (low + high) / 2))
+    with randomness.using(middle):
+        found = head.propose(tf.constant(features), tf.constant(image), training=True)
+        expected = detection_losses.losses(head, found, tf.constant(truth), (56, 84))
+    batch = {"features": features.transpose(0, 3, 1, 2), "image": image.transpose(0, 3, 1, 2), "boxes": truth}
     found = theirs({name: torch.from_numpy(value) for name, value in batch.items()})
     assert found["loss"].item() == pytest.approx(float(expected["loss"]), rel=1e-4)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.files import storage
-from tests.support import dataflow, google_apis
+from tests.support import boxes, dataflow, google_apis, parts
 from tests.support.cloud import BUCKET
 from tests.support.commands import CHECKOUT, call, finish, has_estimator, snapshot, start, wait_until
 from tests.support.pictures import PAIRS, pair, prepare, shard_hashes, write
@@ -23,6 +23,11 @@ PLACE = ["--project=my-project", "--zone=us-central1-a", f"--bucket={BUCKET}"]
 TARGETS = ["tpu_vm", "gpu_vm", "batch", "vertex"]
 AWKWARD = """--set=name=it's "my" $HOME $(run) `x`"""
 STATE = f"gs://{BUCKET}/shardline"
+SOURCES = {
+    "regression": parts.measured,
+    "anomaly": lambda folder: parts.inspected(folder, splits=("train/", "test/"), tested=2),
+    "detection": lambda folder: boxes.squares(folder, train=3),
+}
 
 
 def in_ci(*chosen):
@@ -64,6 +69,14 @@ def test_a_search_is_checked_here_and_reaches_the_machine(target):
     text = launch(target, "--dry_run", pipeline=search).succeeded().text
     assert {*search[1:], "--trials=12"} <= set(shlex.split(re.search(r"(?m)^python -m pipeline\.tune .*", text)[0]))
     launch(target, "--dry_run", pipeline=[*search, "--search=model.depth=int:1:2"]).refused("model.depth")
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "dataflow"])
+@pytest.mark.parametrize("preset", SOURCES)
+def test_each_task_reaches_the_machine_with_the_preset_that_its_source_calls_for(target, preset):
+    text = launch(target, "--dry_run", pipeline=[f"--source={SOURCES[preset]('source')}"]).succeeded().text
+    words = shlex.split(re.search(r"(?m)^python -m pipeline\..*", text)[0])
+    assert f"--config={preset}" in words and ("--use_tpu" in words) == (target == "tpu_vm")
 
 
 def test_a_prediction_on_dataflow_gets_labels_and_a_time_limit():

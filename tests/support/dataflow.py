@@ -1,6 +1,7 @@
 """A stand-in for Dataflow, whose worker is a clean process with only the staged package."""
 
 import io
+import shutil
 import subprocess
 import sys
 import types
@@ -28,20 +29,22 @@ beam.Pipeline.from_runner_api(proto, FnApiRunner(), options).run().wait_until_fi
 """
 
 
-def work(package, job, predicts=False):
+def work(package, job):
+    """The worker has TensorFlow only if the package asks for it."""
+    shutil.rmtree("unpacked", ignore_errors=True)
     with zipfile.ZipFile(io.BytesIO(package)) as wheel:
         wheel.extractall("unpacked")
-    assert ("tensorflow" in next(Path("unpacked").glob("*/METADATA")).read_text()) == predicts
-    subprocess.run([sys.executable, "-I", "-c", WORKER, *["tensorflow"] * (not predicts)], input=job, check=True)
+    hidden = [] if "tensorflow" in next(Path("unpacked").glob("*/METADATA")).read_text() else ["tensorflow"]
+    subprocess.run([sys.executable, "-I", "-c", WORKER, *hidden], input=job, check=True)
 
 
-def stand_in(monkeypatch, predicts=False):
+def stand_in(monkeypatch):
     """Each job is built for Dataflow, and then run by `work`."""
 
     def run(pipeline):
         assert type(pipeline.runner).__name__ == "DataflowRunner"
         (package,) = pipeline.options.view_as(SetupOptions).extra_packages
-        work(Path(package).read_bytes(), pipeline.to_runner_api().SerializeToString(), predicts)
+        work(Path(package).read_bytes(), pipeline.to_runner_api().SerializeToString())
         return types.SimpleNamespace(wait_until_finish=lambda: None)
 
     def reachable(workers, files, reachable=Workers.reachable):

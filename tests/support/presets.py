@@ -28,6 +28,11 @@ ONE_PRESET_A_MODEL = sorted({load_config(name).model.name: name for name in reve
 TRACED_PRESETS = [
     pytest.param(name, marks=pytest.mark.slow if name in ONE_PRESET_A_MODEL else pytest.mark.full) for name in PRESETS
 ]
+FROZEN_FEATURES = [
+    pytest.param(name, backbone, marks=pytest.mark.slow if backbone is backbones.dinov2 else pytest.mark.full)
+    for name in ("photos", "regression", "anomaly", "masks", "detection")
+    for backbone in (backbones.dinov2, backbones.resnet)
+]
 
 
 def shrunk(preset, *overrides):

@@ -93,7 +93,6 @@ class OnFrozenGrid(OnGrid, FrozenFeatureModel):
 
     def frozen_features(self, pictures: tf.Tensor) -> tf.Tensor:
         features = self.parts(pictures)[0]
-        tf.debugging.assert_all_finite(features, "The backbone gives features that are not finite")
         parts = 127.5 + 127.5 * features / (KNEE + tf.abs(features)), 255 * pictures
         rows = tf.concat([tf.reshape(part, (-1, math.prod(part.shape[1:]))) for part in parts], axis=1)
         return tf.round(rows) if self.feature_dtype == "uint8" else rows

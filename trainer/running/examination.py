@@ -89,7 +89,7 @@ def _tpu(use_tpu: bool, name: str | None, folders: list[str]) -> str:
     tpu = tpus.find_tpu(True, name, folders)
     assert tpu is not None
     if not tpu.is_local:
-        return f"{tpu.address}, {'which answers' if '://' in tpu.address else 'which a run will rung up'}"
+        return f"{tpu.address}, {'which answers' if '://' in tpu.address else 'which a run will look up'}"
     if not _load().config.list_physical_devices("TPU"):
         raise InputError(
             "TensorFlow sees no TPU in this machine. On a TPU VM, install tensorflow-tpu; see docs/tpu.md."
@@ -124,8 +124,13 @@ def _step_on_a_gpu(config: Config, data_dir: str | None) -> str:
     dataset = Dataset.find(data_dir) if data_dir else None
     _load()
 
-    from trainer.learning.step_schema import step_schema
-    from trainer.running.gpu_readiness import TracedStep
+    from trainer.kernels.placement import has_gpu_kernels
+    from trainer.learning.step_schema import frozen_model, step_schema
+    from trainer.running.gpu_readiness import TracedStep, feature_obstacles
 
     stored = training_data.open_dataset(config, data_dir).schema if dataset else None
-    return TracedStep(config, step_schema(config, stored)).verdict()
+    lines = [TracedStep(config, step_schema(config, stored)).verdict()]
+    if whole := has_gpu_kernels() and frozen_model(config, stored):
+        slow = [f"- The frozen features: {obstacle}" for obstacle in feature_obstacles(whole)]
+        lines += slow or ["Every op of the frozen features has a GPU kernel."]
+    return "\n".join(lines)

@@ -72,10 +72,6 @@ class Extractor:
         with runtime.full_precision():
             stored = batches.decoded(payloads, count, self.schema, self._replicated.batch_size, pad=True)
             for features in self._replicated.map(map(self._pixels, stored), self.dtype):
-                if not np.isfinite(features).all():
-                    raise InputError(
-                        "The backbone gives features that are not finite. Check its files, or change model.backbone."
-                    )
                 yield from (row.tobytes() for row in features[:count])
                 count -= len(features)
 

@@ -14,9 +14,19 @@ from trainer.inputs.recipe import Recipe
 from trainer.kernels import placement, runtime
 from trainer.learning.learner import Learner
 from trainer.learning.optimizers import zero_variable
+from trainer.model import FrozenFeatureModel
+from trainer.running import extraction
+from trainer.running.replicated import input_spec
 
 # Any count gives the same ops; it only moves a constant in the learning rate's schedule.
 NOMINAL_EXAMPLES = 50_000
+
+
+def feature_obstacles(model: FrozenFeatureModel) -> list[str]:
+    """Of its frozen features, which run without XLA."""
+    network = extraction.model_network(model, model.config.evaluate.test_time_augmentation)
+    traced = tf.function(network, autograph=False).get_concrete_function(input_spec(model.schema.input.shape, "GPU"))
+    return placement.summarize(placement.find_obstacles(traced.graph))
 
 
 class TracedStep:

@@ -26,7 +26,7 @@ from pipeline.files import storage
 from pipeline.files.content_cache import Cache
 from pipeline.preparation import profiling
 from pipeline.schema import Schema
-from trainer.kernels.runtime import full_precision, load_tensorflow
+from trainer.kernels.runtime import load_tensorflow
 
 EXAMPLES = 2
 
@@ -71,11 +71,6 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             Path(values.output).write_text(json.dumps({"corruption": "it does not load"}))
             return
         result: dict[str, Any] = {"signatures": sorted(candidate.saved_model.signatures)}
-        stack.enter_context(full_precision())
-        stack.callback((pool := ThreadPoolExecutor(2)).shutdown, wait=False)
-        mismatches = pool.submit(export_check.mismatches, candidate.saved_model, built, inputs)
-        if built.is_tiled:  # Two large images at once would double the memory.
-            mismatches.result()
 
         def predictor(folder: str, schema: Schema, predict: Any, **inputs: Any) -> predictions.Predictor:
             recipe = [exports.content_digest(folder), pixel_recipe(dataset.schema), sorted(host.task.compared_outputs)]
@@ -98,7 +93,9 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
             own = predictor(values.export_dir, saved.schema, candidate.serve)
         result |= {"ranking_metric": host.ranking_metric, "higher_is_better": host.model.higher_is_better}
         result["lacks_val"] = len(dataset.splits) == 1 and not host.task.is_exhaustive and config.data.val_fraction != 0
-        own_profile = pool.submit(_kept_profile, built.model, dataset, features, values.model_dir, saved.warm_start)
+        stack.callback((beside := ThreadPoolExecutor(1)).shutdown, wait=False)  # Only for work without TensorFlow.
+        own_profile = beside.submit(_kept_profile, built.model, dataset, features, values.model_dir, saved.warm_start)
+        result["mismatches"] = export_check.mismatches(candidate.saved_model, built, inputs)
         if values.served_dir:
             profile = values.served_profile and profiles.Profile.load(values.served_profile)
             seen = None
@@ -122,7 +119,6 @@ def _inspect(values: flags.FlagValues, _: list[str]) -> None:
                 result["comparison"] = found | {"version": posixpath.basename(values.served_dir)}
             except (predictions.IncomparableError, InputError) as error:
                 result["comparison"] = {"obstacle": str(error)}
-        result["mismatches"] = mismatches.result()
         own_profile.result()
     Path(values.output).write_text(json.dumps(result))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from configs.errors import InputError
 from pipeline.machines.capacity import usable_cores
 from trainer.kernels import runtime
 
@@ -48,7 +49,11 @@ class Replicated:
 
         def run(pixels: tf.Tensor) -> np.ndarray:
             with tf.device(host):  # A remote TPU's host is the default device of this thread alone.
-                return np.asarray(tf.cast(self(pixels), dtype))
+                if not tf.reduce_all(tf.math.is_finite(features := self(pixels))):
+                    raise InputError(
+                        "The backbone gives features that are not finite. Check its files, or change model.backbone."
+                    )
+                return np.asarray(tf.cast(features, dtype))
 
         pool = ThreadPoolExecutor(self._threads)
         try:

@@ -12,10 +12,9 @@ from pipeline.console.command import log
 from pipeline.console.processes import failure_of
 from trainer.inputs.recipe import Recipe
 from trainer.learning.learner import Learner
-from trainer.learning.step_schema import step_schema
-from trainer.model import FEATURES
+from trainer.learning.step_schema import frozen_model, step_schema
 from trainer.tpu_compiling.hardware import TpuType
-from trainer.tpu_compiling.lowering import lower_step
+from trainer.tpu_compiling.lowering import lower_features, lower_step
 
 GIBIBYTE = 2**30
 USABLE_SHARE = 0.96  # The runtime keeps some of each chip for itself.
@@ -31,10 +30,13 @@ class Compiled(NamedTuple):
 
 
 def check_fit(config: Config, tpu: TpuType, batch_size: int) -> None:
-    schema = step_schema(config)
-    if schema.input_field == FEATURES:
-        log.info("The frozen features are computed once, on the host, so only what learns from them is compiled.")
-    learner = Learner(Recipe(config, schema, batch_size, NOMINAL_EXAMPLES))
+    if whole := frozen_model(config):
+        features = _compile_text(lower_features(whole), tpu)
+        size = f"{features.chip_bytes / GIBIBYTE:.3g} GiB"
+        if not features.fits:
+            raise InputError(f"The frozen features need {size} per chip. Choose a smaller model.backbone or data.size.")
+        log.info("The frozen features compile, to %s per chip.", size)
+    learner = Learner(Recipe(config, step_schema(config), batch_size, NOMINAL_EXAMPLES))
     per_replica = batch_size // tpu.replicas
     learner.built.check_interface(per_replica)
     log.info("Compiling %s for %s: %d x %d examples a step.", config.name, tpu.name, tpu.replicas, per_replica)
@@ -66,9 +68,13 @@ def _hint(learner: Learner, tpu: TpuType, per_replica: int, compiled: Compiled) 
 
 
 def _compile(learner: Learner, tpu: TpuType, per_replica: int) -> Compiled:
+    return _compile_text(lower_step(learner, per_replica, tpu.replicas), tpu)
+
+
+def _compile_text(text: str, tpu: TpuType) -> Compiled:
     with tempfile.TemporaryDirectory() as scratch:
         step, result = Path(scratch, "step.mlir"), Path(scratch, "result.json")
-        step.write_text(lower_step(learner, per_replica, tpu.replicas))
+        step.write_text(text)
         if cause := failure_of(["-m", "trainer.tpu_compiling.compiler", tpu.name, step, result]):
             raise InputError(f"The TPU compiler ended with {cause}. Run with --verbose for its log.")
         details = json.loads(result.read_text())

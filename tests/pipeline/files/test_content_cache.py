@@ -3,6 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pipeline.files import content_cache, storage
 from pipeline.files.content_cache import Cache
@@ -60,3 +62,10 @@ def test_cleaning_keeps_what_a_remaining_user_made_or_read(root):
     for entry in content_cache.unneeded(root, {"second"}):
         storage.remove(storage.join(root, entry.name))
     assert fill(root, user="third") == KEYS[4:] and files(root, "notes.txt")
+
+
+@given(st.lists(st.binary(max_size=2), min_size=1, max_size=6), st.data())
+def test_any_rows_are_read_in_any_order_though_empty_values_share_a_start(values, data):
+    table = Cache("cache", "test", None, "user").put([str(row) for row in range(len(values))], values)
+    rows = data.draw(st.lists(st.integers(0, len(values) - 1), min_size=1, unique=True))
+    assert content_cache.read(content_cache.take(table, rows)) == [values[row] for row in rows]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pipeline.files.content_cache import Cache
 from pipeline.formats import records
 from tests.support import backbones
 from tests.support.commands import call, needs_estimator, run_here, task
@@ -72,16 +73,16 @@ def test_a_run_is_gated_and_served_and_its_original_files_score_as_reported_with
 def test_features_survive_an_interruption_and_damage_and_are_shared(monkeypatch):
     class_folders("source", **USUAL)
     monkeypatch.setattr(extraction, "EXAMPLES_PER_SHARD", 16)
-    compute, calls = extraction.Extractor._compute, []
+    put, calls = Cache.put, []
 
-    def compute_two(*arguments):
-        calls.append(1)
+    def put_two(cache, *arguments):
+        calls.extend([1] * ("/features-" in cache.folder))
         if len(calls) == 3:
             raise KeyboardInterrupt
-        return compute(*arguments)
+        return put(cache, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(extraction.Extractor, "_compute", compute_two)
+        patch.setattr(Cache, "put", put_two)
         train("first").refused("SIGINT arrived", code=75)
     assert "frozen features of 25 images" in train("first").succeeded().text
     assert "frozen features of" not in train("second", "--set=model.penalties=[1]").succeeded().text

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from tests.support import backbones
 from tests.support.commands import CHECKOUT, call
-from tests.support.presets import TRACED_PRESETS, shrunk
+from tests.support.presets import FROZEN_FEATURES, TRACED_PRESETS, shrunk
 from trainer import randomness
 from trainer.engines import loops
 from trainer.inputs import batches
 from trainer.kernels import placement
-from trainer.learning.step_schema import step_schema
-from trainer.running.gpu_readiness import TracedStep
+from trainer.learning.step_schema import frozen_model, step_schema
+from trainer.running.gpu_readiness import TracedStep, feature_obstacles
 
 pytestmark = pytest.mark.skipif(not placement.has_gpu_kernels(), reason="this TensorFlow is built without CUDA")
 
@@ -29,6 +29,11 @@ def test_a_presets_step_stays_on_the_gpu_and_compiles(preset):
     step = traced(preset)
     assert step.obstacles() == []
     assert step.xla_obstacle() is None
+
+
+@pytest.mark.parametrize(("preset", "backbone"), FROZEN_FEATURES)
+def test_frozen_features_stay_on_the_gpu(preset, backbone):
+    assert feature_obstacles(frozen_model(shrunk(preset, f"model.backbone={backbone('other')}"))) == []
 
 
 @pytest.mark.slow

@@ -238,7 +238,7 @@ def test_a_dask_cluster_gives_the_same_files_and_each_worker_loads_the_model_onc
 def test_the_dataflow_job_runs_from_its_staged_package(classifier, cloud, monkeypatch):
     pictures(5)
     predict(classifier).succeeded()
-    dataflow.stand_in(monkeypatch, predicts=True)
+    dataflow.stand_in(monkeypatch)
     beam = ["--runner=DataflowRunner", "--project=my-project", "--region=us-central1", "--no_auth"]
     predict(classifier, *beam, output_dir=cloud.url("out")).succeeded()
     assert storage.read_bytes(cloud.url("out/predictions.csv")) == Path("out/predictions.csv").read_bytes()

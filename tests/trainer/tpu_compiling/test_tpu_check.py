@@ -10,14 +10,14 @@ import pytest
 from tests.support import backbones
 from tests.support.commands import CHECKOUT, call
 from tests.support.photos import small
-from tests.support.presets import TRACED_PRESETS, shrunk
+from tests.support.presets import FROZEN_FEATURES, TRACED_PRESETS, shrunk
 from tests.support.tiny import CONFIGS
 from trainer.inputs.recipe import Recipe
 from trainer.kernels.runtime import has_estimator
 from trainer.learning.learner import Learner
-from trainer.learning.step_schema import step_schema
+from trainer.learning.step_schema import frozen_model, step_schema
 from trainer.tpu_compiling.hardware import TPU_TYPES
-from trainer.tpu_compiling.lowering import lower_step
+from trainer.tpu_compiling.lowering import lower_features, lower_step
 
 HAS_COMPILER = importlib.util.find_spec("libtpu") is not None
 needs_compiler = pytest.mark.skipif(not HAS_COMPILER, reason="needs deploy/requirements-tpu-compiler.txt")
@@ -33,6 +33,15 @@ def test_a_presets_step_lowers_with_static_shapes_and_crosses_replicas(preset):
     config = shrunk(preset, "train.batch_size=16")
     text = lower_step(Learner(Recipe(config, step_schema(config), 16, 1000)), 2, 8)
     assert "stablehlo.all_reduce" in text
+    assert not re.search(r"tensor<[^>]*\?", text)
+
+
+@pytest.mark.skipif(has_estimator(), reason="the TPU check needs the current stack")
+@pytest.mark.parametrize(("preset", "backbone"), FROZEN_FEATURES)
+def test_frozen_features_lower_with_static_shapes_and_exact_products(preset, backbone):
+    text = lower_features(frozen_model(shrunk(preset, f"model.backbone={backbone('other')}")))
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+    assert products and all("HIGHEST" in line for line in products)
     assert not re.search(r"tensor<[^>]*\?", text)
 
 
