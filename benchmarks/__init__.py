@@ -1,1 +1,1 @@
-"""The product beside its peers. docs/performance.md has the figures."""
+"""The product beside its peers. docs/contributing/benchmarks.md has the figures."""

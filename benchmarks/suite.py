@@ -81,7 +81,9 @@ class Bench:
     def folder_of(self, name: str) -> str:
         """A source that no preset downloads."""
         if not os.path.isdir(folder := os.path.join(self.sources_dir or "", name)):
-            raise InputError(f"This benchmark needs the folder {name} in --sources_dir. docs/results.md describes it.")
+            raise InputError(
+                f"This benchmark needs the folder {name} in --sources_dir. See docs/contributing/benchmarks.md."
+            )
         return folder
 
     def drawn_photos(self, count: int) -> str:

@@ -21,8 +21,11 @@ FORMAT_VERSION = 2
 
 class Config(Section):
     format_version: Free[Literal[2]] = 2
+    """Of this file's format."""
     name: Free[Annotated[str, Field(pattern=r"^[^/\\]*[^/\\.][^/\\]*$")]]
+    """Names the default folders. By default it is the file's name."""
     seed: Fixed[Seed] = 0
+    """Seeds the weights, the data order, augmentation and dropout."""
     data: Data = Data()
     limits: Limits = Limits()
     model: SerializeAsAny[ModelSettings]

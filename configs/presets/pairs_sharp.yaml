@@ -1,6 +1,6 @@
 # Your own pairs, with losses on a frozen ResNet's features: side by side with the input on the left, or in two folders.
 #   shardline run --config=pairs_sharp --source=DIR
-# docs/sharp.md has the settings for an accelerator. Run time and scores: docs/results.md.
+# docs/pairs.md has the settings for an accelerator. Run time and scores: docs/results.md.
 data:
   kind: pairs
   size: 256

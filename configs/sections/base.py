@@ -43,6 +43,7 @@ class ModelSettings(Section):
     """What every model's section has. The class attributes let a bad config fail before TensorFlow loads."""
 
     name: Fixed[str]
+    """A built-in model, or [your own](models.md) as `file.py:Class`."""
     implementation: ClassVar[str] = ""  # As file:Class, in trainer/models.
     has_frozen_features: ClassVar[bool] = False
     summarizes_images: ClassVar[bool] = False  # Its frozen features are a vector, which also shows siblings.
@@ -66,6 +67,7 @@ class ModelSettings(Section):
 
 class OnBackbone(ModelSettings):
     backbone: Fixed[str] = DINOV2_SMALL
+    """A [backbone](backbones.md)'s name on the Hugging Face Hub, or its folder."""
 
     def size_problem(self, height: int, width: int) -> str | None:
         return "a backbone needs sides of at least 32" if min(height, width) < 32 else None
@@ -73,7 +75,9 @@ class OnBackbone(ModelSettings):
 
 class OnTiles(ModelSettings):
     backbone: Fixed[str] = DINOV2_SMALL
+    """A [backbone](backbones.md)'s name on the Hugging Face Hub, or its folder."""
     tile: Fixed[Annotated[int, Field(ge=32, le=1024)] | None] = None
+    """The side of a [tile](detection.md#small-objects). With `null`, images are never tiled."""
 
     @property
     def tile_side(self) -> int | None:

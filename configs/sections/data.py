@@ -14,31 +14,54 @@ Level = Annotated[int, Field(ge=0, lt=2**16)]
 
 class Limits(Section):
     max_megapixels: Free[PositiveFloat] = 120
+    """The largest image."""
     max_unpacked_gigabytes: Free[PositiveFloat] = 100
+    """The largest download, or archive once unpacked."""
     max_rejected_share: Free[Share] = 0.2
+    """How many of the examples may be unreadable. A class may lose half, or this share if it is higher."""
 
 
 class Data(Layout):
     kind: Fixed[str] = "pairs"
+    """`classes`, `numbers`, `anomalies`, `boxes`, `masks`, `pairs` or `table`."""
     source: Free[str | None] = None
+    """As `--source`."""
     size: Fixed[Side | tuple[Side, Side]] = 256
+    """What the model sees: a side, or `[height, width]`."""
     channels: Fixed[Literal[1, 3]] = 3
+    """1 or 3."""
     target_channels: Fixed[Literal[1, 3] | None] = None
+    """Of a pair's target, if they differ."""
     input_side: Fixed[Literal["left", "right"]] = "left"
+    """Where the input lies in a side-by-side file: `left` or `right`."""
     interpolation: Fixed[Interpolation] = "bilinear"
+    """`bilinear`, or `nearest` to keep a label map's colours."""
     label_count: Fixed[Annotated[int, Field(gt=1, le=100_000)]] = 10
+    """How many classes an IDX, `.npz` or CSV file has."""
     val_fraction: Fixed[BelowOne | None] = None
+    """The share of train that becomes val, if the source has none."""
     seed: Fixed[Seed] = 0
+    """Seeds the split and the order in the shards."""
     shard_megabytes: Fixed[PositiveFloat] = 32
+    """The size of a TFRecord file."""
     storage: Fixed[Literal["raw", "encoded"]] = "raw"
+    """`raw` pixels are the fastest to read, and `encoded` image files are smaller."""
     fit: Fixed[Literal["stretch", "crop", "pad"]] = "stretch"
+    """`stretch`, `crop` to the centre, or `pad` for boxes."""
     keep_aspect: Fixed[bool] = False
+    """A square `size` takes the images' usual shape, at the same area, if they are far from square."""
     val_split: Free[Literal["hash", "careful"]] = "careful"  # As with the source, a run knows its data by content.
+    """`careful` is stratified and grouped. `hash` goes by each id alone, for published benchmarks."""
     siblings: Free[Literal["features", "pixels", "none"]] = "features"
+    """What finds images of one thing: a backbone's `features`, `pixels`, or `none`."""
     ignore_label: Fixed[NonNegativeInt | None] = None
+    """The mask value that counts for nothing. Write a colour as `0xRRGGBB`."""
     apply_color_profile: Selecting[bool | None] = None
+    """Convert ICC profiles to sRGB. By default only pairs are converted."""
     background: Free[Literal["white", "grey", "black"] | None] = None
+    """Behind transparent pixels: `white`, `grey` or `black`. By default the images decide."""
     levels: Free[tuple[Level, Level] | Literal[False] | None] = None
+    """The 16-bit values `[low, high]` that become black and white, or `false` for the whole range."""
 
     @field_validator("levels")
     @classmethod

@@ -9,8 +9,11 @@ from configs.sections.base import Section, Selecting
 
 class Export(Section):
     checkpoint: Selecting[Literal["last", "best", "auto"]] = "auto"
+    """`best`, `last`, or `auto` for the best wherever val chose one."""
     formats: Selecting[tuple[Literal["saved_model", "onnx", "tflite", "tvm"], ...]] = ("saved_model",)
+    """Any of `saved_model`, `onnx`, `tflite` and `tvm`."""
     tvm_cpu: Selecting[Literal["generic", "x86-64-v3", "x86-64-v4", "host"]] = "generic"
+    """For faster code that needs a newer CPU: `x86-64-v3`, `x86-64-v4` or `host`."""
 
     @field_validator("formats", mode="before")
     @classmethod

@@ -9,7 +9,9 @@ from configs.sections.base import Fixed, ModelSettings
 
 class UserModel(ModelSettings):
     options: Fixed[dict[str, Any]] = {}
+    """Anything, for your class to read."""
     backbone: Fixed[str | None] = None
+    """The backbone that it loads, if any."""
 
     optimizer_names = None
 

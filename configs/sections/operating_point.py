@@ -10,9 +10,12 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
 class OperatingPoint(Section):
-    least_recall: Selecting[dict[str, Rate]] = {}  # By class.
+    least_recall: Selecting[dict[str, Rate]] = {}
+    """By class, the share that must be found. For photos, masks and boxes."""
     least_precision: Selecting[Rate | None] = None
+    """The share of answers or boxes that must be right."""
     false_alarm_rate: Selecting[Rate | None] = None
+    """For anomalies, the share of good images that may be flagged. Unset, it is 0.05."""
 
     @property
     def key(self) -> str:

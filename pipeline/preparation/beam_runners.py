@@ -87,7 +87,7 @@ def new_pipeline(
         return beam.Pipeline(_process_runner(options, scratch), options=options)
     except (ValueError, ImportError) as error:
         raise InputError(
-            f"Beam refused its flags: {error} Dataflow needs the dataflow extra; see docs/data.md."
+            f"Beam refused its flags: {error} Dataflow needs the dataflow extra, on Python 3.12 or later."
         ) from None
 
 

@@ -20,7 +20,7 @@ CLOUD, MOST_CLOUDS, MOST_BY_CHANCE = 1024, 50, 0.25
 LADDER, LEAST_ISOLATED = np.geomspace(0.02, 0.68, 18), 8
 WHOLE_SHARE, LEAST_IN_A_CLASS = 0.8, 10  # What holds this much of a class cannot be held out.
 LARGE_SHARE, LEAST_IN_A_SCENE = 0.25, 40  # What holds this much of several is a scene, as under one camera.
-ALL_PAIRS_UP_TO, LEAF, TREES = 2048, 512, 6
+ALL_PAIRS_UP_TO, LEAF, TREES, TREES_SUFFICE_FOR = 2048, 512, 6, 16_384
 SAME_PIXELS = 0.03  # Beyond this, thumbnails may only share a layout.
 LEAST_CONTRAST = 1  # In grey levels.
 
@@ -143,7 +143,9 @@ def _link_share(shares: np.ndarray, likeness: Likeness, ranks: np.ndarray) -> fl
 def _leaves(vectors: np.ndarray) -> Iterator[np.ndarray]:
     """Sorted rows to compare with each other. Trees halve a large set where it varies most, so siblings seldom part."""
     generator, is_small = np.random.RandomState(0), len(vectors) <= ALL_PAIRS_UP_TO
-    pending = [np.arange(len(vectors))] * (1 if is_small else TREES)
+    # Each further cut parts about a fifth of the siblings, so a larger set needs more trees.
+    trees = 1 if is_small else round(TREES * max(1, len(vectors) / TREES_SUFFICE_FOR) ** (1 / 3))
+    pending = [np.arange(len(vectors))] * trees
     while pending:
         rows = pending.pop()
         if is_small or len(rows) <= LEAF:

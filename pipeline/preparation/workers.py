@@ -1,12 +1,13 @@
 """Shares out a job's calls. Each travels in a file, so Beam moves only names, with transforms that every runner has."""
 
+import collections
 import functools
 import hashlib
 import os
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from configs.errors import InputError
@@ -38,19 +39,22 @@ class Workers:
 
             beam_runners.check_reachable(options, shared, flag)
             self.folder = scratch if beam_runners.runs_locally(options) else shared
+        self._transfers, self._writes = ThreadPoolExecutor(TRANSFERS), collections.deque[Future[None]]()
         self._uploaded = functools.cache(self._upload)
 
     def reachable(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         """Remote workers cannot read this machine's disk."""
         if not storage.is_remote(self.folder):
             return list(files)
-        with ThreadPoolExecutor(TRANSFERS) as pool:
-            return list(pool.map(self._uploaded, files))
+        return list(self._transfers.map(self._uploaded, files))
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> str:
         """Returns the call's name. A job's graph is copied many times, and Dataflow refuses one over 10 MB."""
         path = storage.join(self.folder, f"call-{uuid.uuid4().hex}")
-        storage.write_bytes(path, pickle.dumps((function, arguments)), durable=False)
+        content = pickle.dumps((function, arguments))
+        if len(self._writes) == TRANSFERS:  # One at a time, a million images' calls would take a bucket many minutes.
+            self._writes.popleft().result()
+        self._writes.append(self._transfers.submit(storage.write_bytes, path, content, durable=False))
         return path
 
     def run(
@@ -64,6 +68,8 @@ class Workers:
     ) -> list[Any]:
         """Their results. Beam takes seconds to start, so a small job does without unless Beam's flags were given."""
         threads = min(threads, len(calls))
+        while self._writes:
+            self._writes.popleft().result()
         if calls and (self._options or is_large):
             from pipeline.preparation import beam_runners
 
@@ -78,7 +84,7 @@ class Workers:
             finally:
                 pool.shutdown(cancel_futures=True)
         try:
-            return [pickle.loads(storage.read_bytes(f"{call}.result")) for call in calls]
+            return list(self._transfers.map(lambda call: pickle.loads(storage.read_bytes(f"{call}.result")), calls))
         except FileNotFoundError:
             raise InputError(
                 f"The workers left no result in {self.folder}. They must share it with this machine; a bucket does."

@@ -1,4 +1,4 @@
-"""The only registry of tasks, and through them of models and metrics. docs/developing.md says how to add one."""
+"""The only registry of tasks, and through them of models and metrics. See docs/contributing/developing.md."""
 
 import dataclasses
 import importlib

@@ -93,7 +93,7 @@ class Queues:
 
     def card(self, row: int) -> dict[str, Any]:
         item, decision, chance = self.items[row], self.decisions.rows.get(row), self._chance_wrong(row)
-        reasons = [f"{chance:.0%} likely to be mislabelled"] if chance is not None and not decision else []
+        reasons = [f"suspect label, score {chance:.2f}"] if chance is not None and not decision else []
         reasons += (
             [f"predicted {', '.join(item.predicted) or 'no label'}"]
             if item.mistake and item.predicted is not None

@@ -59,7 +59,7 @@ def test_the_tutorial_goes_from_mislabelled_photos_to_a_shipped_model(monkeypatc
     assert "exit code 4" in step(5)
     assert json.loads(Path("runs/photos/outcome.json").read_text())["status"] == "refused"
     shipped = step(6)
-    assert str(sorted(COLOURS)) in shipped and "step 600/600" not in shipped
+    assert str(sorted(COLOURS)) in shipped and "Training photos" not in shipped
     rows = csv.DictReader(Path("results/predictions.csv").read_text().splitlines())
     assert [row["class"] for row in rows] == sorted(COLOURS)
     assert Path("runs/photos/serving/3/edge/model.onnx").is_file()

@@ -92,7 +92,7 @@ def _tpu(use_tpu: bool, name: str | None, folders: list[str]) -> str:
         return f"{tpu.address}, {'which answers' if '://' in tpu.address else 'which a run will look up'}"
     if not _load().config.list_physical_devices("TPU"):
         raise InputError(
-            "TensorFlow sees no TPU in this machine. On a TPU VM, install tensorflow-tpu; see docs/tpu.md."
+            "TensorFlow sees no TPU in this machine. On a TPU VM, install tensorflow-tpu; see docs/accelerators.md."
         )
     return f"{tpu.generation}, in this machine"
 

@@ -9,7 +9,9 @@ from configs.sections.base import Fixed, ModelSettings
 
 class Autoencoder(ModelSettings):
     widths: Fixed[tuple[PositiveInt, ...]] = (128, 64, 12)
+    """Of the encoder's layers."""
     code_size: Fixed[Annotated[int, Field(ge=2)]] = 2
+    """Numbers in the code."""
 
     implementation = "autoencoder:Autoencoder"
 

@@ -10,6 +10,7 @@ from pipeline.tasks.classification.settings import LinearProbe
 
 class Ridge(LinearProbe):
     penalties: Fixed[Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1, max_length=8)]] = (5, 1, 0.2, 0.04)
+    """The L2 penalties to try."""
 
     implementation = "regression:Ridge"
     tuned = ("main", "model.penalties=choice:[125,25,5,1],[5,1,0.2,0.04],[0.2,0.04,0.008,0.0016]")
@@ -17,5 +18,6 @@ class Ridge(LinearProbe):
 
 class TimesTable(ModelSettings):
     width: Fixed[PositiveInt] = 7
+    """Of its hidden layer."""
 
     implementation = "times_table:TimesTable"

@@ -102,3 +102,34 @@ def test_a_command_runs_off_the_main_thread(capsys):
     thread.start()
     thread.join()
     assert outcomes == [(0, "")]
+
+
+CHILD = """
+import os, sys
+from pipeline.console import events
+print(os.getpid(), "tensorflow" in sys.modules, *sys.argv[1:])
+events.nearly_done()
+if "fail" in sys.argv:
+    events.emit(text="", failure="It failed.")
+    sys.exit(3)
+"""
+
+
+@pytest.mark.slow
+def test_a_spare_becomes_one_child_with_tensorflow_loaded_and_a_dead_one_is_replaced(capfd, monkeypatch):
+    monkeypatch.setattr(processes, "is_verbose", lambda: False)
+    Path("child.py").write_text(CHILD)
+    with processes.with_spare():
+        first = processes._spares[0].process.pid
+        with pytest.raises(processes.ChildFailedError) as caught:
+            processes.run_module("child", ["fail"])
+        assert (caught.value.exit_code, caught.value.said) == (3, "It failed.")
+        assert capfd.readouterr().out == f"{first} True fail\n"
+    with processes.with_spare():
+        processes._spares[0].process.kill()
+        processes._spares[0].process.wait()
+        processes.run_module("child", ["again"])
+        assert capfd.readouterr().out.endswith(" False again\n")
+    with processes.with_spare():
+        unused = processes._spares[0].process
+    assert unused.returncode is not None
