@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.trial import CPU_SECONDS, MEMORY, RATE, SECONDS, Rows, peak_megabytes, seconds_each
 from configs.errors import InputError
 from pipeline.artifacts import places
-from pipeline.console import processes
+from pipeline.console import events, processes
 from trainer.kernels.runtime import load_tensorflow
 
 ACCURACY = "% right on test"
@@ -37,8 +37,10 @@ def timed_program(name: str, words: Sequence[str], **variables: str) -> dict[str
 
 
 def run(row: str, flags: list[str]) -> Rows:
-    with tempfile.TemporaryDirectory() as folder:
-        measured = timed("pipeline.run", [*flags, f"--root={folder}/root"])
+    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/events", "w+") as told:
+        measured = timed("pipeline.run", [*flags, f"--root={folder}/root"], **{events.VARIABLE: told.name})
+        if seconds := sum(event.get("backbone_seconds", 0) for event in events.read(told)):
+            measured["% not the backbone"] = 100 * (1 - seconds / measured[SECONDS])
         tested = [
             json.loads(path.read_text()) for path in Path(folder).glob("root/model/*/evaluations/test/metrics.json")
         ]

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import re
@@ -41,6 +42,14 @@ def backbone_in_this_process():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipeline.preparation.embedding.processes", types.SimpleNamespace(run_module=run_module_here))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_spare_process():
+    """Most tests run a command's children in this process, and a spare would import TensorFlow for nothing."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pipeline.run.processes", types.SimpleNamespace(with_spare=contextlib.nullcontext))
         yield
 
 

@@ -17,7 +17,7 @@ class Evaluate(Section):
     test_time_augmentation: Selecting[Views] = "none"
     """A classifier averages two views (`mirror`) or six (`mirror_and_shift`), also in the export."""
     kid: Selecting[bool] = False
-    """Add [KID and FID](pairs.md#scores)."""
+    """Add [KID and FID](pairs.md#the-scores)."""
     kid_backbone: Selecting[str] = DINOV2_SMALL
     """Whose features they use. It must differ from `model.backbone`."""
     kid_examples: Selecting[Annotated[int, Field(ge=2, le=50_000)]] = 1000

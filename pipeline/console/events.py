@@ -10,7 +10,7 @@ NEARLY_DONE = "nearly_done"  # So the next child may start to load.
 
 
 def emit(**event: Any) -> None:
-    """An event has the `text` that is printed next, and with it `step` and `last_step`, or `failure`."""
+    """An event has the `text` that is printed next, if any, and facts such as `step` or `failure`."""
     if path := os.environ.get(VARIABLE):
         with contextlib.suppress(OSError), open(path, "a") as file:
             file.write(json.dumps(event) + "\n")

@@ -7,6 +7,7 @@ import contextlib
 import math
 import pickle
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -64,10 +65,11 @@ def _embed_here(job: embedding.Job, images: Dataset) -> None:
     from trainer.running import extraction
 
     events.nearly_done()
-    extractors = _extractors(job, images)
+    extractors, began = _extractors(job, images), time.monotonic()
     with extraction.announced(extractors("train"), images.size) as advance:
         for count in _fill(job, images, extractors):
             advance(count)
+    events.emit(text="", backbone_seconds=time.monotonic() - began)
 
 
 def _extractors(job: embedding.Job, images: Dataset) -> Callable[[str], Any]:

@@ -105,7 +105,7 @@ def test_every_flag_in_a_message_exists_and_a_quoted_command_takes_its_flags():
         for text in texts(tree(module)):
             wrong += [(module, flag) for flag in set(FLAG.findall(QUOTED.sub("", text))) - known]
             for quoted in filter(None, map(OWN_COMMAND.match, QUOTED.findall(text) + WHOLE_COMMAND.findall(text))):
-                if quoted[1] not in ("COMMAND", "pip"):
+                if quoted[1] not in ("COMMAND", "pip", "configs.reference"):
                     takes = flags_of(modules.get(quoted[1], quoted[1]))
                     wrong += [(module, quoted.string, flag) for flag in set(FLAG.findall(quoted.string)) - takes]
     assert not wrong, "\n".join(map(str, wrong))
