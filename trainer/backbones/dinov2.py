@@ -183,7 +183,7 @@ class Block(Part):
         count = tokens.shape[1]
         rows = tf.reshape(tokens, (-1, self.width))  # One large product is faster than one for each image.
         rows += self._attend(rows, count, *attention)
-        rows += (self._gated_mlp if self.is_gated else self._mlp)(rows, *mlp)
+        rows += self._mlp(rows, *mlp)
         return tf.reshape(rows, (-1, count, self.width))
 
     def _attend(self, rows: tf.Tensor, count: int, norm: Any, first: Any, last: Any, scale: tf.Tensor) -> tf.Tensor:
@@ -196,17 +196,15 @@ class Block(Part):
         return tf.cast(self.dense(joined, *last), tf.float32) * scale
 
     def _mlp(self, rows: tf.Tensor, norm: Any, first: Any, last: Any, scale: tf.Tensor) -> tf.Tensor:
-        """GELU(x) = c u (1 + erf u), with u = c x. Short vectors take both factors c, which spares two long passes.
+        hidden = self._activate(self.dense(self.normalize(rows, *norm), *first))
+        return tf.cast(self.dense(hidden, *last), tf.float32) * scale
 
-        tf.nn.gelu uses Erfc, which ONNX's converter lacks, and oneDNN's fused GELU is slower with AVX2.
-        """
-        c = math.sqrt(0.5)
-        u = self.dense(self.normalize(rows, norm[0] * c, norm[1] * c), first[0], first[1] * c)
-        return tf.cast(self.dense(u * (1 + tf.math.erf(u)), last[0], last[1] / c), tf.float32) * (scale * c)
-
-    def _gated_mlp(self, rows: tf.Tensor, norm: Any, first: Any, last: Any, scale: tf.Tensor) -> tf.Tensor:
-        gate, value = tf.split(self.dense(self.normalize(rows, *norm), *first), 2, axis=1)
-        return tf.cast(self.dense(gate * tf.sigmoid(gate) * value, *last), tf.float32) * scale
+    def _activate(self, hidden: tf.Tensor) -> tf.Tensor:
+        if self.is_gated:
+            gate, value = tf.split(hidden, 2, axis=1)
+            return gate * tf.sigmoid(gate) * value
+        # tf.nn.gelu uses Erfc, which ONNX's converter lacks. LiteRT has no Erf, and knows GELU only in this form.
+        return 0.5 * hidden * (1 + tf.math.erf(hidden * math.sqrt(0.5)))
 
 
 def _read(weights: Any) -> Any:
