@@ -18,7 +18,7 @@ schedule:
 train:
   batch_size: 256  # Of stored features, so a step takes milliseconds.
   shuffle_megabytes: 32
-  log_every: 50
+  log_every: 25
   evaluate_every: 0  # The loss is convex, so the last step is the best, and val need not choose.
 runtime:
   memory_megabytes: 64  # The features of 2,700 photos. More are streamed.

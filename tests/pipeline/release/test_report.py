@@ -91,7 +91,7 @@ def test_a_served_model_that_may_know_nothing_is_not_green(value, rule):
     assert (page.tones["quality"], page.tones["verdict"]) == (tone, "warning")
     assert f"It {words} the baseline" in page["quality"]
     assert "It knows little." in page["verdict"]
-    assert ("--set=schedule.total_steps=300" in page["next"]) == (tone == "bad")
+    assert ("--set=schedule.total_steps=500" in page["next"]) == (tone == "bad")
 
 
 def test_a_model_of_pairs_is_set_beside_its_input_even_where_the_mean_picture_is_the_better_baseline():
@@ -194,7 +194,7 @@ def test_test_is_shown_beside_val_and_one_example_gives_no_advice():
 def test_a_loss_that_still_falls_steeply_asks_for_more_steps(losses, is_advised):
     run = store_run("a")
     History(losses=[{"step": 50 * n, "values": {"loss": own}} for n, own in enumerate(losses, 1)]).save(str(run))
-    assert ("total_steps=300" in Page()["next"]) == is_advised
+    assert ("total_steps=500" in Page()["next"]) == is_advised
 
 
 def test_a_root_of_the_first_release_and_damaged_files_get_a_true_report():
