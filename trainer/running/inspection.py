@@ -28,7 +28,7 @@ from pipeline.preparation import profiling
 from pipeline.schema import Schema
 from trainer.kernels.runtime import load_tensorflow
 
-EXAMPLES = 2
+EXAMPLES = 4
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
