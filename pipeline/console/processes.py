@@ -57,7 +57,7 @@ class _Spare(NamedTuple):
         self.pipe.close()
 
 
-_spares: list[_Spare | None] = []  # It has one place inside `with_spare`.
+_spares: list[_Spare] = []  # The one that is waiting, if there is one.
 
 
 def module_command(module: str, python: str | None = None) -> list[str]:
@@ -71,14 +71,13 @@ def with_spare() -> Iterator[None]:
 
     Each runs one module and ends, so a child is as fresh as any other.
     """
-    _spares.append(None)
     try:
         if not is_verbose():  # A spare loads TensorFlow quietly.
-            _spares[0] = _Spare.start()
+            _spares.append(_Spare.start())
         yield
     finally:
-        if spare := _spares.pop():
-            spare.discard()
+        if _spares:
+            _spares.pop().discard()
 
 
 def run_module(module: str, arguments: Sequence[str]) -> None:
@@ -90,15 +89,14 @@ def run_module(module: str, arguments: Sequence[str]) -> None:
         open(path := os.environ.get(events.VARIABLE, own.name)) as told,
     ):
         events.read(told)  # Those of earlier children.
-        spare, news = _spares and _spares[0], list[dict[str, Any]]()
-        _spares[:] = [None] * len(_spares)
+        spare, news = _spares.pop() if _spares else None, list[dict[str, Any]]()
         variables = {events.VARIABLE: path}
         child = (spare and spare.become(module, arguments, variables)) or _start(module, arguments, variables)
 
         def listen() -> None:
             news.extend(fresh := events.read(told))
-            if spare and not _spares[0] and any(events.NEARLY_DONE in event for event in fresh):
-                _spares[0] = _Spare.start()
+            if spare and not _spares and any(events.NEARLY_DONE in event for event in fresh):
+                _spares.append(_Spare.start())
 
         with on_stop_signals(lambda number, _: child.send_signal(number)):
             relay = threading.Thread(target=_relay, args=(child.stderr, last_lines), daemon=True)

@@ -129,8 +129,9 @@ def _step_on_a_gpu(config: Config, data_dir: str | None) -> str:
     from trainer.running.gpu_readiness import TracedStep, feature_obstacles
 
     stored = training_data.open_dataset(config, data_dir).schema if dataset else None
-    lines = [TracedStep(config, step_schema(config, stored)).verdict()]
-    if whole := has_gpu_kernels() and frozen_model(config, stored):
+    whole = frozen_model(config, stored)
+    lines = [TracedStep(config, whole.feature_schema() if whole else step_schema(config, stored)).verdict()]
+    if whole and has_gpu_kernels():
         slow = [f"- The frozen features: {obstacle}" for obstacle in feature_obstacles(whole)]
         lines += slow or ["Every op of the frozen features has a GPU kernel."]
     return "\n".join(lines)

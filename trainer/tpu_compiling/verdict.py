@@ -36,7 +36,8 @@ def check_fit(config: Config, tpu: TpuType, batch_size: int) -> None:
         if not features.fits:
             raise InputError(f"The frozen features need {size} per chip. Choose a smaller model.backbone or data.size.")
         log.info("The frozen features compile, to %s per chip.", size)
-    learner = Learner(Recipe(config, step_schema(config), batch_size, NOMINAL_EXAMPLES))
+    schema = whole.feature_schema() if whole else step_schema(config)
+    learner = Learner(Recipe(config, schema, batch_size, NOMINAL_EXAMPLES))
     per_replica = batch_size // tpu.replicas
     learner.built.check_interface(per_replica)
     log.info("Compiling %s for %s: %d x %d examples a step.", config.name, tpu.name, tpu.replicas, per_replica)
