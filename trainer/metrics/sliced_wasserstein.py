@@ -32,7 +32,8 @@ class PatchDistance:
                 side = min(PATCH_SIDE, *band.shape[1:3])
                 windows = np.lib.stride_tricks.sliding_window_view(band, (side, side), axis=(1, 2))
                 rows, columns = (hash32(level, axis, numbers) % windows.shape[axis] for axis in (1, 2))
-                self._patches[level].append(windows[:, rows, columns])  # [2, patch, channel, row, column]
+                # [2, patch, channel, row, column]. The copy lies in that order, so later sums are quicker.
+                self._patches[level].append(windows[:, rows, columns].copy())
 
     def result(self) -> float:
         """The mean over levels, each in units of the targets' deviation at that level."""
