@@ -3,6 +3,7 @@
 shardline serve --export_dir=ROOT [--port=N]
 """
 
+import os
 import sys
 import threading
 import time
@@ -31,6 +32,8 @@ def _serve(values: flags.FlagValues, _: list[str]) -> None:
 
     with listen(values.host, values.port) as listener:
         places.find_export(values.export_dir)  # A wrong path is refused before the wait for TensorFlow.
+        # oneDNN's own pool never shrinks, so what one huge image took would add to every later request.
+        os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
         load_tensorflow()
 
         from trainer.serving.app import create_app

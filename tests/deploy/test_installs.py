@@ -91,7 +91,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(form, tmp_path):
     (work / "script.py").write_text(LIBRARY_SCRIPT)
     steps = [(command, "served as version 1"), ([programs / "python", "script.py"], "pictures: 1")]
     if form == "git":  # Each trains once, and once finds the other's work done.
-        steps = [(steps[1][0], "pushed: True images: 1"), (command, "already served")]
+        steps = [(steps[1][0], "pushed: True pictures: 1"), (command, "already served")]
     for words, phrase in steps:
         assert phrase in unaided(*words, cwd=work).succeeded().text
     assert all((work / "runs/mine" / name).is_file() for name in ("serving/1/saved_model.pb", "report.html"))

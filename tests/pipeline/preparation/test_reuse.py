@@ -120,6 +120,8 @@ def test_worker_processes_are_quiet_and_ignore_a_users_own_pipeline_file():
     words = [*module_command("pipeline.prepare"), *config, f"--source={source}", *flags]
     text = subprocess.check_output(words, stderr=subprocess.STDOUT, text=True)
     assert len(text.splitlines()) < 10, text
+    for folder in (*Path().glob("*/cache/features-*"), *Path().glob("*/cache/likeness-*")):
+        shutil.rmtree(folder)  # Each of Beam's calls writes a pack of its own. test_extraction.py compares the values.
     assert snapshot("processes") == snapshot("data")
 
 

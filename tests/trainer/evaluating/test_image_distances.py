@@ -92,10 +92,8 @@ def test_a_run_scores_without_its_backbones_folder_and_its_export_scores_the_sam
     assert stored["intervals"]["kid"][0] < stored["metrics"]["kid"] < stored["intervals"]["kid"][1]
     with loaded(str(Path("run/export/1").absolute())) as export:
         built = load_chosen("run", export.config, export.schema)[0]
-        (stored,) = batches.in_batches(Dataset.open(str(tiny.data("pix2pix"))), "val", 7)
-        batch = predictions.with_metrics(
-            built, stored, {"output": export.serve(stored["input"])["output"] / np.float32(255)}
-        )
+        (val,) = batches.in_batches(Dataset.open(str(tiny.data("pix2pix"))), "val", 7)
+        batch = predictions.with_metrics(built, val, {"output": export.serve(val["input"])["output"] / np.float32(255)})
         again = tally(built, lambda _: iter([batch]), "val", 7)[0].metrics
     for name in image_distances.NAMES:
         assert again[name] == pytest.approx(stored["metrics"][name], rel=1e-2)
