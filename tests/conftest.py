@@ -3,6 +3,7 @@ import gc
 import os
 import re
 import types
+import warnings
 
 import pytest
 from hypothesis import settings
@@ -50,6 +51,19 @@ def no_spare_process():
     """Most tests run a command's children in this process, and a spare would import TensorFlow for nothing."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipeline.run.processes", types.SimpleNamespace(with_spare=contextlib.nullcontext))
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def our_deprecations_fail():
+    """Most tests run on NumPy 1, which only warns of what Colab's NumPy refuses, such as a str times a NumPy bool."""
+
+    def simplefilter(action):  # A command silences all warnings with it.
+        warnings.simplefilter(action)
+        warnings.filterwarnings("error", category=DeprecationWarning, module="(configs|pipeline|shardline|trainer)")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pipeline.console.command.warnings", types.SimpleNamespace(simplefilter=simplefilter))
         yield
 
 

@@ -40,5 +40,6 @@ def apply(rows: np.ndarray, edits: Edits, size: Sequence[int], file: str) -> np.
             raise InputError(f"A correction for {file} has no area in the image. Give x_min, y_min, x_max and y_max.")
         overlaps = boxes.ious(own, rows)[0]
         rows = np.delete(rows, overlaps.argmax(), 0) if overlaps.max(initial=0) >= SAME_OBJECT else rows
-        added += [own] * (edit[boxes.CLASS] >= 0)
+        if edit[boxes.CLASS] >= 0:
+            added.append(own)
     return np.vstack([rows, *added])

@@ -277,7 +277,7 @@ class Detection(Task):
         is_full = count == self.outputs["scores"].shape[0] and outputs["scores"][-1] >= outputs["threshold"].min()
         warning = f"there may be over {count:,} objects, which is all that model.max_boxes lets the model give"
         return Presentation(
-            f"{count:,} object{'s' * (count != 1)}", bars, rows, frozenset(self.outputs), warning * is_full
+            f"{count:,} object{'s' * (count != 1)}", bars, rows, frozenset(self.outputs), warning if is_full else ""
         )
 
     def present_example(self, row: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], str]:

@@ -10,6 +10,7 @@ from pycocotools.cocoeval import COCOeval
 from configs.errors import InputError
 from configs.schema import Data
 from configs.sections.operating_point import OperatingPoint
+from pipeline.fields import Field
 from pipeline.formats import boxes, geometry
 from pipeline.formats.samples import upright
 from pipeline.formats.tiling import OVERLAP, Tiling
@@ -153,3 +154,11 @@ def test_a_correction_reads_back(found):
 def test_a_correction_that_is_no_box_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
         edits.parse(text, "abc", "1.jpg")
+
+
+@pytest.mark.parametrize(("lowest", "warns"), [(0.6, True), (0.1, False)])
+def test_a_model_that_fills_every_slot_warns_of_more_objects(lowest, warns):
+    outputs = {"boxes": np.ones((2, 4)), "scores": np.array([0.9, lowest]), "class_id": np.zeros(2, int)}
+    task = Detection(SCHEMA, {"scores": Field((2,), "float32")})
+    warning = task.present(outputs | {"threshold": np.full(3, 0.5)}).warning
+    assert warning.startswith("there may be over 2 objects") if warns else warning == ""

@@ -179,8 +179,8 @@ def test_two_workers_match_one_device_and_only_the_chief_writes(tiny, kinds, tmp
 
 
 @pytest.mark.slow
-@needs_estimator
 @pytest.mark.skipif(not OTHER_PYTHON, reason="SHARDLINE_OTHER_PYTHON names no Python with the current stack")
+@needs_estimator
 @pytest.mark.parametrize("kinds", GROUPS)
 def test_a_run_moves_to_the_current_stack_and_back(tiny, kinds):
     for kind in kinds:
